@@ -1,0 +1,90 @@
+"""The quadratic collapse: a quadratic function's moments at any theta, from one pass over the rows.
+
+With theta = centre + axes @ u, each row's value is `coefficients(row) . monomials(u)`. The mean
+over the rows is then linear in the monomials, and the variance is a quadratic form in them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from seldojax.numerics.functions import RowFunction
+from seldojax.numerics.moments import Moments, covariance, safe_sqrt
+from seldojax.numerics.rows import Data, Rows, Theta
+
+# Beyond this many numbers in a chunk's coefficients, memory matters more than time.
+_MOST_NUMBERS = 2**27
+
+
+def count_monomials(dims: int, degree: float) -> int:
+    return 1 + dims + (dims * (dims + 1) // 2 if degree > 1 else 0)
+
+
+def monomials(u: Any, degree: float) -> Any:
+    """1, each u_j and, above degree one, each u_j u_k with j <= k; in NumPy or JAX, as u is."""
+    xp = u.__array_namespace__()
+    parts = [xp.ones_like(u[..., :1]), u]
+    if degree > 1:
+        parts += [u[..., j : j + 1] * u[..., j:] for j in range(u.shape[-1])]
+    return xp.concatenate(parts, axis=-1)
+
+
+def coefficients(
+    function: RowFunction, theta_at: Callable[[Array], Theta], origin: Array, data: Data
+) -> Float[Array, "monomials rows"]:
+    """Each row's Taylor coefficients in u at zero (`origin`), which for a quadratic are exact."""
+    dims = origin.size
+    directions = np.eye(dims, dtype=origin.dtype)
+
+    def values(u: Array) -> Array:
+        return function(theta_at(u), data)
+
+    def slope(u: Array, along: Array) -> Array:
+        return jax.jvp(values, (u,), (along,))[1]
+
+    def curvature(first: Array, second: Array) -> Array:
+        return jax.jvp(lambda u: slope(u, first), (origin,), (second,))[1]
+
+    parts = [values(origin)[None], jax.vmap(lambda along: slope(origin, along))(directions)]
+    if function.degree > 1:
+        j, k = np.triu_indices(dims)
+        halved = directions[k] * np.where(j == k, 0.5, 1).astype(origin.dtype)[:, None]
+        parts.append(jax.vmap(curvature)(directions[j], halved))
+    return jnp.concatenate(parts)
+
+
+def collapse(
+    function: RowFunction, theta_at: Callable[[Array], Theta], origin: Array, rows: Rows
+) -> Callable[[Array], Moments]:
+    """One pass over `rows`, then the function's moments at any u at a cost free of the rows."""
+    mean, scale, scaled_covariance = covariance(
+        lambda batch: coefficients(function, theta_at, origin, batch), rows
+    )
+    size = scale[0] + jnp.sum(jnp.abs(mean))  # keeps the variance of tiny values from underflowing
+
+    def moments_at(u: Array) -> Moments:
+        terms = monomials(u, function.degree).astype(mean.dtype)
+        scaled = terms * (scale / size)
+        variance = jnp.sum(scaled * (scaled_covariance @ scaled))
+        return Moments(jnp.sum(mean * terms), size * safe_sqrt(variance))
+
+    return moments_at
+
+
+def collapse_pays(
+    function: RowFunction, dims: int, *, rows: int, chunk: int, points: int, variance: bool = True
+) -> bool:
+    """Whether the function is proven quadratic, and cheaper collapsed when scored at `points`."""
+    if function.degree > 2:
+        return False
+    terms = count_monomials(dims, function.degree)
+    per_row = 4 * function.width  # a rough count of operations
+    # A matrix product does many more operations a cycle than a user's function does.
+    products = terms**2 / 8 if variance else 0
+    collapsed = rows * (2 * terms * per_row + products) + points * (terms + products)
+    fits = terms * max(chunk * function.width, terms if variance else 0) <= _MOST_NUMBERS
+    return fits and collapsed < points * rows * per_row

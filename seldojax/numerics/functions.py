@@ -1,0 +1,125 @@
+"""A user's functions of (theta, data), with what their graphs prove about them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from seldojax.numerics.degree import degree_in_theta
+from seldojax.numerics.graph import Node, trace
+from seldojax.numerics.rows import Data, RowFn, Theta, as_floats, count_rows, shaped_rows
+from seldojax.numerics.separable import PROBE_ROWS, is_separable
+
+
+@dataclass(frozen=True)
+class RowFunction:
+    """A function that equals `scale * core + offset`, where `core` is a digest."""
+
+    fn: RowFn
+    separable: bool
+    scalar: bool
+    degree: float
+    width: int  # the most numbers that one of its arrays holds per row
+    multiplies_matrices: bool
+    core: str
+    scale: float
+    offset: float
+
+    def __call__(self, theta: Theta, data: Data) -> Float[Array, " rows"]:
+        """One value per row, whose mean is the function's value."""
+        if self.scalar and self.separable:
+            alone = jax.tree.map(lambda leaf: leaf[:, None], data)
+            values = jax.vmap(lambda row: self.fn(theta, row))(alone)
+        else:
+            values = self.fn(theta, data)
+        return jnp.broadcast_to(as_floats("a function's value", values), (count_rows(data),))
+
+
+def analyse(fn: RowFn, theta: Theta, data: Data, counts: Iterable[int]) -> RowFunction:
+    """Study `fn` as it acts on data of each of these numbers of rows."""
+    graphs = {count: trace(fn, theta, shaped_rows(data, count)) for count in counts}
+    count, graph = max(graphs.items())
+    degree = max(degree_in_theta(each) for each in graphs.values())
+    try:
+        probes = {n: trace(fn, theta, shaped_rows(data, n)) for n in (2, PROBE_ROWS)}
+    except Exception:  # it accepts only certain numbers of rows
+        separable = False
+    else:
+        separable = is_separable(graphs | probes)
+    core, scale, offset = graph.outputs[0], 1.0, 0.0
+    if separable:
+        core, scale, offset = _peel_affine(probes[PROBE_ROWS].outputs[0])
+    return RowFunction(
+        fn=fn,
+        separable=separable,
+        scalar=graph.outputs[0].shape == (),
+        degree=degree,
+        width=max(math.ceil(math.prod(node.shape) / count) for node in graph.nodes),
+        multiplies_matrices=any(node.op == "dot_general" for node in graph.nodes),
+        core=core.digest,
+        scale=scale,
+        offset=offset,
+    )
+
+
+def _peel_affine(node: Node) -> tuple[Node, float, float]:
+    """Strip the negations, thresholds, factors and mean that a function ends with."""
+    scale, offset = 1.0, 0.0
+    while node.inputs and all(source.is_float for source in node.inputs):
+        inner, number = node.inputs[0], node.inputs[-1].number
+        number_first = len(node.inputs) == 2 and number is None
+        if number_first:
+            inner, number = node.inputs[1], node.inputs[0].number
+        if node.op == "neg":
+            scale = -scale
+        elif node.op == "reduce_sum" and inner.shape == (PROBE_ROWS,):
+            scale *= PROBE_ROWS
+        elif not number or not math.isfinite(number):
+            break
+        elif node.op == "add":
+            offset += scale * number
+        elif node.op == "sub" and number_first:
+            scale, offset = -scale, offset + scale * number
+        elif node.op == "sub":
+            offset -= scale * number
+        elif node.op == "mul":
+            scale *= number
+        elif node.op == "div" and not number_first:
+            scale /= number
+        else:
+            break
+        node = inner
+    return node, scale, offset
+
+
+@dataclass(frozen=True)
+class SharedFunctions:
+    """Functions as affine maps of a few sources.
+
+    An objective and its constraints are often one loss with different signs and thresholds.
+    Summing that loss once is what makes the general path fast.
+    """
+
+    sources: tuple[RowFunction, ...]
+    source_of: np.ndarray
+    scale: np.ndarray
+    offset: np.ndarray
+
+    @classmethod
+    def of(cls, functions: Sequence[RowFunction]) -> "SharedFunctions":
+        by_core: dict[str, RowFunction] = {}
+        # The smallest threshold rounds away the least of the core.
+        for function in sorted(functions, key=lambda f: abs(f.offset / f.scale)):
+            by_core.setdefault(function.core, function)
+        scale = np.array([f.scale / by_core[f.core].scale for f in functions])
+        source_offset = np.array([by_core[f.core].offset for f in functions])
+        return cls(
+            sources=tuple(by_core.values()),
+            source_of=np.array([list(by_core).index(f.core) for f in functions]),
+            scale=scale,
+            offset=np.array([f.offset for f in functions]) - scale * source_offset,
+        )

@@ -1,0 +1,163 @@
+"""A function's jaxpr as one flat graph, in which equal computations have equal digests."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+_CALLS = {"jit", "pjit", "closed_call", "core_call", "checkpoint", "remat", "remat2"}
+_CUSTOM_CALLS = {"custom_jvp_call", "custom_vjp_call"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """One array. `op` is a JAX primitive's name, or one of these:
+
+    "argument" (`params["position"]` says which), "constant", "outer" (a value that an enclosing
+    transformation is tracing) and "custom_derivative" (its input, with a derivative of its own).
+    """
+
+    op: str
+    aval: Any
+    digest: str
+    inputs: tuple["Node", ...] = ()
+    params: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return getattr(self.aval, "shape", ())
+
+    @property
+    def is_float(self) -> bool:
+        """Whether it is float32 or float64. A cast to anything coarser is a staircase."""
+        return getattr(self.aval, "dtype", None) in (np.float32, np.float64)
+
+    @property
+    def number(self) -> float | None:
+        """The value of a real scalar constant."""
+        value = self.params["value"] if self.op == "constant" else None
+        if value is None or value.ndim or value.dtype.kind not in "fiu":
+            return None
+        return float(value)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The nodes that the outputs depend on, each after its inputs."""
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    out_shape: Any
+    closed: bool  # it uses no value of an enclosing jit, vmap or grad
+
+    @property
+    def digest(self) -> str:
+        return _digest(self.out_shape, *(node.digest for node in self.outputs))
+
+
+def trace(fn: Callable[..., Any], *args: Any) -> Graph:
+    """Trace `fn` afresh, so that the graph shows the globals it reads as they are now."""
+    jaxpr, out_shape = jax.make_jaxpr(lambda *a: fn(*a), return_shape=True)(*args)
+    positions = [at for at, arg in enumerate(args) for _ in jax.tree.leaves(arg)]
+    builder = _Builder()
+    outputs = builder.inline(jaxpr, builder.arguments(jaxpr.in_avals, positions))
+    live = set(outputs)
+    for node in reversed(builder.nodes):
+        if node in live:
+            live.update(node.inputs)
+    nodes = tuple(node for node in builder.nodes if node in live)
+    closed = all(node.op != "outer" for node in builder.nodes)
+    return Graph(nodes, tuple(outputs), out_shape, closed)
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """A function as a jit cache key: equal to another if they trace to the same computation.
+
+    Keyed by identity, a function that reads a global would keep answering with the old value.
+    """
+
+    fn: Callable[..., Any] = field(compare=False)
+    digest: str
+    closed: bool
+
+    @classmethod
+    def of(cls, fn: Callable[..., Any], graphs: Sequence[Graph]) -> "Pinned":
+        return cls(fn, _digest(*(g.digest for g in graphs)), all(g.closed for g in graphs))
+
+    def __call__(self, *args: Any) -> Any:
+        return self.fn(*args)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+
+    def add(
+        self, op: str, aval: Any, identity: object, inputs: Sequence[Node] = (), /, **params: Any
+    ) -> Node:
+        digest = _digest(op, str(aval), identity, *(node.digest for node in inputs))
+        self.nodes.append(Node(op, aval, digest, tuple(inputs), params))
+        return self.nodes[-1]
+
+    def arguments(self, avals: Sequence[Any], positions: Sequence[int]) -> list[Node]:
+        return [
+            self.add("argument", aval, index, position=position)
+            for index, (aval, position) in enumerate(zip(avals, positions, strict=True))
+        ]
+
+    def constant(self, aval: Any, value: Any) -> Node:
+        if isinstance(value, jax.core.Tracer):
+            return self.add("outer", aval, id(value))
+        if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+            with jax.ensure_compile_time_eval():
+                value = jax.random.key_data(value)
+        array = np.asarray(value)
+        return self.add("constant", aval, hashlib.sha1(array.tobytes()).hexdigest(), value=array)
+
+    def inline(self, closed: Any, arguments: Sequence[Node]) -> list[Node]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        known = dict(zip(jaxpr.invars, arguments, strict=True))
+        for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+            known[var] = self.constant(var.aval, value)
+
+        def read(atom: Any) -> Node:
+            return self.constant(atom.aval, atom.val) if isinstance(atom, Literal) else known[atom]
+
+        for equation in jaxpr.eqns:
+            results = self.apply(equation, [read(atom) for atom in equation.invars])
+            known.update(zip(equation.outvars, results, strict=True))
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def apply(self, equation: Any, inputs: list[Node]) -> list[Node]:
+        op, params = equation.primitive.name, equation.params
+        if op in _CALLS | _CUSTOM_CALLS:
+            results = self.inline(params.get("jaxpr") or params["call_jaxpr"], inputs)
+            if op in _CALLS:
+                return results
+            # The custom rule may give a derivative in inputs that the value ignores.
+            return [self.add("custom_derivative", r.aval, None, [r, *inputs]) for r in results]
+        described = [(name, *self.describe(value)) for name, value in sorted(params.items())]
+        return [
+            self.add(op, var.aval, (described, index), inputs, **params)
+            for index, var in enumerate(equation.outvars)
+        ]
+
+    def describe(self, value: Any) -> Iterator[str]:
+        """A primitive's parameter as text. A loop's body counts with the constants inside it."""
+        if isinstance(value, Jaxpr | ClosedJaxpr):
+            avals = [var.aval for var in getattr(value, "jaxpr", value).invars]
+            body = self.inline(value, self.arguments(avals, [-1] * len(avals)))
+            yield from (node.digest for node in body)
+        elif isinstance(value, tuple | list):
+            yield repr([list(self.describe(item)) for item in value])
+        else:
+            yield repr(value)

@@ -1,0 +1,45 @@
+"""Ordinary least squares."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from seldojax.errors import InputError
+from seldojax.numerics.rows import as_floats
+
+
+def least_squares(x: ArrayLike, y: ArrayLike) -> Float[Array, " 1+features"]:
+    """The intercept and slopes that minimise the squared error of predicting y from x.
+
+    x is (rows,) or (rows, features), and needs no scaling. A constant column gets slope 0, and
+    duplicate columns share one.
+
+    >>> [round(float(c), 3) for c in least_squares([0, 1, 2], [1, 3, 5])]
+    [1.0, 2.0]
+    """
+    x, y = as_floats("x", x), as_floats("y", y)
+    if x.ndim not in (1, 2) or y.ndim != 1 or len(x) != len(y) or x.size == 0:
+        raise InputError(
+            "least_squares needs x of shape (rows,) or (rows, features) and y of shape (rows,),"
+            f" with at least one row, but got {x.shape} and {y.shape}"
+        )
+    dtype = jnp.promote_types(x.dtype, y.dtype)
+    return _solve(x.reshape(len(x), -1).astype(dtype), y.astype(dtype))
+
+
+def _centre(values: Array) -> tuple[Array, Array]:
+    # Measuring from the first row makes a constant column exactly zero.
+    shifted = values - values[0]
+    mean = shifted.mean(axis=0)
+    return shifted - mean, values[0] + mean
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _solve(x: Float[Array, "rows features"], y: Float[Array, " rows"]) -> Array:
+    (x, x_mean), (y, y_mean) = _centre(x), _centre(y)
+    scale = jnp.abs(x).mean(axis=0)
+    scale = jnp.where(scale > 0, scale, 1)
+    # The default cut-off grows with the rows, and in float32 would drop real directions.
+    slopes = jnp.linalg.lstsq(x / scale, y, rcond=50 * jnp.finfo(x.dtype).eps)[0] / scale
+    return jnp.concatenate([(y_mean - x_mean @ slopes)[None], slopes])
