@@ -5,21 +5,23 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from seldojax.errors import InputError
 from seldojax.numerics.rows import Data, Rows, as_floats
 
-Values = Callable[[Data], Float[Array, "*functions rows"]]
+# A batch's values, and which of them count (None: all).
+Read = Callable[[Data], tuple[Float[Array, "*functions rows"], Bool[Array, "*#functions rows"] | None]]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Moments:
-    """A sample's mean and its standard deviation with Bessel's correction."""
+    """A sample's mean, its standard deviation with Bessel's correction, and its size."""
 
     mean: Float[Array, "..."]
     sd: Float[Array, "..."]
+    count: Float[Array, "..."]
 
 
 def safe_sqrt(x: Array) -> Array:
@@ -32,50 +34,75 @@ def masked_sum(values: Array, mask: Array) -> Array:
     return jnp.sum(jnp.where(mask, values, 0), axis=-1)
 
 
-def _pivot_and_scale(values: Values, rows: Rows, *, thorough: bool) -> tuple[Array, Array]:
+def read_chunk(read: Read, batch: Data, mask: Array) -> tuple[Array, Array]:
+    """A chunk's values, and a mask of those that are both in range and selected."""
+    values, selected = read(batch)
+    return values, mask if selected is None else mask & selected
+
+
+def _pivot_and_scale(read: Read, rows: Rows, *, thorough: bool) -> tuple[Array, Array]:
     """A rough mean to subtract, against cancellation, and a size to divide by, against underflow."""
 
-    def sums(batch: Data, mask: Array) -> tuple[Array, Array]:
-        v = values(batch)
-        return masked_sum(v, mask), masked_sum(jnp.abs(v), mask)
+    def sums(batch: Data, mask: Array) -> tuple[Array, Array, Array]:
+        values, mask = read_chunk(read, batch, mask)
+        count = jnp.sum(mask, axis=-1, dtype=jnp.int32)
+        return masked_sum(values, mask), masked_sum(jnp.abs(values), mask), count
 
-    total, size = rows.sum(sums) if thorough else sums(*rows.chunk_at(0))
-    count = jnp.asarray(rows.count if thorough else jnp.minimum(rows.count, rows.chunk), size.dtype)
+    total, size, count = rows.sum(sums) if thorough else sums(*rows.chunk_at(0))
+    count = jnp.maximum(count, 1).astype(size.dtype)
     pivot, scale = total / count, size / count
     return jax.lax.stop_gradient((pivot, jnp.where(scale > 0, scale, 1)))
 
 
-def moments(values: Values, rows: Rows, *, thorough: bool = True) -> Moments:
-    """The moments of `values` over `rows`. Any NaN or infinity makes both NaN.
+def moments_and_skewness(
+    read: Read, rows: Rows, *, thorough: bool = True, skewness: bool = True
+) -> tuple[Moments, Array]:
+    """The moments of the values in `rows`, and their third central moment over sd cubed.
 
+    A NaN or an infinity makes the mean and sd NaN, as does an empty sample. One value has sd 0.
     Unless `thorough`, the pivot comes from the first chunk, which saves a pass over the rows.
     """
-    pivot, scale = _pivot_and_scale(values, rows, thorough=thorough)
+    pivot, scale = _pivot_and_scale(read, rows, thorough=thorough)
 
-    def sums(batch: Data, mask: Array) -> tuple[Array, Array]:
-        deviation = (values(batch) - pivot[..., None]) * (1 / scale[..., None])
-        return masked_sum(deviation, mask), masked_sum(deviation**2, mask)
+    def sums(batch: Data, mask: Array) -> tuple[Array, list[Array]]:
+        values, mask = read_chunk(read, batch, mask)
+        deviation = (values - pivot[..., None]) * (1 / scale[..., None])
+        powers = [masked_sum(deviation**power, mask) for power in range(1, 4 if skewness else 3)]
+        return jnp.sum(mask, axis=-1, dtype=jnp.int32), powers
 
-    first, second = rows.sum(sums)
-    count = jnp.asarray(rows.count, pivot.dtype)
-    sd = scale * safe_sqrt((second - first * (first / count)) / (count - 1))
-    return Moments(jnp.where(jnp.isfinite(sd), pivot + scale * (first / count), jnp.nan), sd)
+    count, (first, second, *third) = rows.sum(sums)
+    count = jnp.broadcast_to(count.astype(pivot.dtype), pivot.shape)
+    shift = first / count
+    spread = safe_sqrt((second - first * shift) / jnp.maximum(count - 1, 1))
+    skew = jnp.zeros_like(spread)
+    if skewness:
+        central = (third[0] - 3 * shift * second) / count + 2 * shift**3
+        skew = jnp.where(spread > 0, central / jnp.where(spread > 0, spread, 1) ** 3, 0)
+    mean = jnp.where(jnp.isfinite(scale * spread), pivot + scale * shift, jnp.nan)
+    return Moments(mean, scale * spread, count), skew
+
+
+def moments(read: Read, rows: Rows, *, thorough: bool = True) -> Moments:
+    return moments_and_skewness(read, rows, thorough=thorough, skewness=False)[0]
 
 
 def covariance(
-    values: Values, rows: Rows
-) -> tuple[Float[Array, " k"], Float[Array, " k"], Float[Array, "k k"]]:
-    """The means of k values, a scale for each, and the covariance of the scaled values."""
-    pivot, scale = _pivot_and_scale(values, rows, thorough=False)
+    read: Read, rows: Rows, *, thorough: bool
+) -> tuple[Float[Array, " k"], Float[Array, " k"], Float[Array, "k k"], Float[Array, ""]]:
+    """For k values on the same rows: their means, scales, scaled covariance, and the count."""
+    pivot, scale = _pivot_and_scale(read, rows, thorough=thorough)
 
-    def sums(batch: Data, mask: Array) -> tuple[Array, Array]:
-        deviation = jnp.where(mask, (values(batch) - pivot[:, None]) * (1 / scale[:, None]), 0)
-        return deviation.sum(axis=1), jnp.matmul(deviation, deviation.T, precision="highest")
+    def sums(batch: Data, mask: Array) -> tuple[Array, Array, Array]:
+        values, mask = read_chunk(read, batch, mask)
+        deviation = jnp.where(mask, (values - pivot[:, None]) * (1 / scale[:, None]), 0)
+        products = jnp.matmul(deviation, deviation.T, precision="highest")
+        return deviation.sum(axis=1), products, jnp.sum(mask, dtype=jnp.int32)
 
-    first, second = rows.sum(sums)
-    count = jnp.asarray(rows.count, pivot.dtype)
+    first, second, count = rows.sum(sums)
+    count = count.astype(pivot.dtype)
     shift = first / count
-    return pivot + scale * shift, scale, (second - jnp.outer(first, shift)) / (count - 1)
+    scaled = (second - jnp.outer(first, shift)) / jnp.maximum(count - 1, 1)
+    return pivot + scale * shift, scale, scaled, count
 
 
 def as_sample(v: ArrayLike) -> Float[Array, " rows"]:
@@ -87,7 +114,7 @@ def as_sample(v: ArrayLike) -> Float[Array, " rows"]:
 
 @jax.jit
 def sample_moments(sample: Float[Array, " rows"]) -> Moments:
-    return moments(lambda values: values, Rows.whole(sample, chunked=True))
+    return moments(lambda values: (values, None), Rows.whole(sample, chunked=True))
 
 
 def stddev(v: ArrayLike) -> Float[Array, ""]:

@@ -129,6 +129,9 @@ class Rows:
     def count(self) -> int | Array:
         return self.stop - self.start
 
+    def in_one_chunk(self) -> "Rows":
+        return Rows(self.data, self.start, self.stop, count_rows(self.data))
+
     def chunk_at(self, index: int | Array) -> tuple[Data, Bool[Array, " chunk"]]:
         """A chunk of data, and a mask of the rows in it that count."""
         total = count_rows(self.data)

@@ -46,6 +46,12 @@ def t_critical(delta: ArrayLike, nu: ArrayLike) -> Float[Array, "..."]:
     return jnp.where(nu > 0, t, jnp.nan)
 
 
+def rough_t_critical(delta: Array, nu: Array) -> Array:
+    """`t_critical` by its expansion alone: cheap enough for a search, and too low at tiny nu."""
+    z = -ndtri(delta)
+    return z * _fisher_factor(z, jnp.maximum(nu, 1))
+
+
 def _fisher_factor(z: Array, nu: Array) -> Array:
     correction = jnp.zeros_like(z)
     for coefficients, divisor in reversed(_FISHER_TERMS):

@@ -1,0 +1,82 @@
+"""What a bound is given: values, and what is known about them in advance."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from seldojax.numerics.moments import Moments, Read, moments_and_skewness, read_chunk
+from seldojax.numerics.rows import Data, Rows, Total, as_floats
+
+
+@dataclass(frozen=True)
+class Support:
+    """The values lie from `low` to `high` or, if `binary`, are one of those two."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    binary: bool = False
+
+    @property
+    def bounded(self) -> bool:
+        return math.isfinite(self.low) and math.isfinite(self.high)
+
+    def __neg__(self) -> "Support":
+        return Support(-self.high, -self.low, self.binary)
+
+    def contains(self, values: Array) -> Bool[Array, "..."]:
+        """Which values are in the support, give or take the rounding of its ends."""
+        ends = [abs(end) for end in (self.low, self.high) if math.isfinite(end)]
+        rounding = 2 * jnp.finfo(jnp.float32).eps * max(ends, default=0)
+        if self.binary:
+            return jnp.minimum(abs(values - self.low), abs(values - self.high)) <= rounding
+        return (values >= self.low - rounding) & (values <= self.high + rounding)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Independent values in random order. They are computed a chunk at a time, never stored."""
+
+    read: Read
+    rows: Rows
+    support: Support
+    moments: Moments
+    skewness: Float[Array, ""]
+
+    @classmethod
+    def over(cls, read: Read, rows: Rows, support: Support) -> "Sample":
+        return cls(read, rows, support, *moments_and_skewness(read, rows))
+
+    @classmethod
+    def of(
+        cls, values: ArrayLike, mask: ArrayLike | None = None, support: Support | None = None
+    ) -> "Sample":
+        """The entries of a vector, or those of them that `mask` selects."""
+        data = (as_floats("values", values), None if mask is None else jnp.asarray(mask, bool))
+        return cls.over(lambda batch: batch, Rows.whole(data, chunked=True), support or Support())
+
+    def __neg__(self) -> "Sample":
+        """The negated values. An upper bound on their mean is minus a lower bound on ours."""
+
+        def read(batch: Data) -> tuple[Array, Array | None]:
+            values, selected = self.read(batch)
+            return -values, selected
+
+        moments = replace(self.moments, mean=-self.moments.mean)
+        return Sample(read, self.rows, -self.support, moments, -self.skewness)
+
+    def sum(self, term: Callable[[Array, Array], Total]) -> Total:
+        """Add up `term(values, mask)` over the chunks. Entries outside the mask may be NaN."""
+        return self.rows.sum(lambda batch, mask: term(*read_chunk(self.read, batch, mask)))
+
+    def arrays(self) -> tuple[Float[Array, " rows"], Bool[Array, " rows"]]:
+        """All the values at once, and a mask of those that count."""
+        return read_chunk(self.read, *self.rows.in_one_chunk().chunk_at(0))
+
+    def within_support(self) -> Bool[Array, ""]:
+        if self.support == Support():
+            return jnp.asarray(True)
+        strays = self.sum(lambda v, mask: jnp.sum(mask & ~self.support.contains(v), dtype="int32"))
+        return strays == 0

@@ -1,0 +1,1 @@
+"""Constraints: measures, the formulas that combine them, and the text they are written in."""
