@@ -1,0 +1,89 @@
+"""The operations of a formula, on values and on intervals.
+
+Each acts on a batch: axis 0 runs over its operands and axis 1 over the nodes that share it. An
+interval on part of which the operation is undefined gives NaN.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from seldojax.numerics.moments import safe_sqrt
+
+Operands = Float[Array, "operands nodes"]
+Interval = tuple[Float[Array, "..."], Float[Array, "..."]]
+
+ON_VALUES: dict[str, Callable[[Operands], Array]] = {
+    "add": lambda x: x[0] + x[1],
+    "sub": lambda x: x[0] - x[1],
+    "mul": lambda x: x[0] * x[1],
+    "div": lambda x: x[0] / x[1],
+    "pow": lambda x: x[0] ** x[1],
+    "neg": lambda x: -x[0],
+    "abs": lambda x: jnp.abs(x[0]),
+    "exp": lambda x: jnp.exp(x[0]),
+    "log": lambda x: jnp.log(x[0]),
+    "sqrt": lambda x: jnp.where(x[0] < 0, jnp.nan, safe_sqrt(x[0])),
+    "min": lambda x: jnp.min(x, axis=0),
+    "max": lambda x: jnp.max(x, axis=0),
+    "nonnegative": lambda x: jnp.where(x[0] < 0, 0, x[0]),
+}
+
+
+def on_intervals(op: str, low: Operands, high: Operands) -> Interval:
+    """Ends that hold the result for all operands from `low` to `high`."""
+    match op:
+        case "sub":
+            return low[0] - high[1], high[0] - low[1]
+        case "neg":
+            return -high[0], -low[0]
+        case "abs":
+            nearest = jnp.maximum(jnp.maximum(low[0], -high[0]), 0)
+            return nearest, jnp.maximum(-low[0], high[0])
+        case "mul":
+            return _over_corners(jnp.multiply, low, high, undefined=False)
+        case "div":
+            return _over_corners(jnp.divide, low, high, undefined=(low[1] <= 0) & (high[1] >= 0))
+        case "pow":
+            return _power(low, high)
+        case "exp" | "sqrt":
+            return _at_end(op, low), _at_end(op, high)
+        case "log":
+            return _at_end(op, low), jnp.where(high[0] > 0, _at_end(op, high), jnp.nan)
+    return ON_VALUES[op](low), ON_VALUES[op](high)
+
+
+def _at_end(op: str, end: Operands) -> Array:
+    """An increasing function at one end. An infinite end must not put NaN into the gradient."""
+    value = ON_VALUES[op](lax.stop_gradient(end))
+    finite = jnp.isfinite(value)
+    return jnp.where(finite, ON_VALUES[op](jnp.where(finite, end, 1)), value)
+
+
+def _over_corners(
+    fn: Callable[[Array, Array], Array], low: Operands, high: Operands, undefined: Array | bool
+) -> Interval:
+    """The extremes of a function that is monotonic in each of its two operands."""
+    corners = [fn(left, right) for left in (low[0], high[0]) for right in (low[1], high[1])]
+    least, most = corners[0], corners[0]
+    for corner in corners:
+        undefined = undefined | jnp.isnan(corner)
+        least, most = jnp.minimum(least, corner), jnp.maximum(most, corner)
+    return jnp.where(undefined, jnp.nan, least), jnp.where(undefined, jnp.nan, most)
+
+
+def _power(low: Operands, high: Operands) -> Interval:
+    whole = (low[1] == high[1]) & (low[1] == jnp.round(low[1]))
+    holds_zero = (low[0] <= 0) & (high[0] >= 0)
+    undefined = ((low[0] < 0) & ~whole) | (holds_zero & (low[1] < 0))
+    least, most = _over_corners(_raised, low, high, undefined)
+    # An even power is least at zero, which need not be a corner.
+    return jnp.where(holds_zero & (high[1] > 0) & (least > 0), 0, least), most
+
+
+def _raised(base: Array, exponent: Array) -> Array:
+    """A power whose gradient is finite at a base that was cut at zero."""
+    vanishes = (base == 0) & (exponent > 0)
+    return jnp.where(vanishes, 0, jnp.where(vanishes, 1, base) ** exponent)

@@ -1,0 +1,29 @@
+"""Users' names and values, written so that they are safe to print and can be typed back."""
+
+import unicodedata
+
+Value = str | int | float
+
+KEYWORDS = frozenset({"in", "not", "and", "or", "True", "False"})
+
+
+def composed(text: str) -> str:
+    """One spelling for text that looks the same: files may store an accent as a second mark."""
+    return unicodedata.normalize("NFC", text)
+
+
+def printable(text: str) -> str:
+    """`text` with control characters escaped, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quote_name(name: str) -> str:
+    if name.isidentifier() and name not in KEYWORDS:
+        return printable(name)
+    return "`" + printable(name.replace("`", "``")) + "`"
+
+
+def quote_value(value: Value) -> str:
+    if isinstance(value, str):
+        return '"' + printable(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+    return repr(value).removesuffix(".0")
