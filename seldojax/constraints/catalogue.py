@@ -1,0 +1,156 @@
+"""The built-in measures, and the gathering of those that one constraint uses."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from seldojax.bounds.sample import Support
+from seldojax.constraints.classifier import Classifier
+from seldojax.constraints.conditions import Condition, one_per_row, restricted
+from seldojax.constraints.context import Context
+from seldojax.constraints.expression import Expression, apply, mean
+from seldojax.constraints.measure import Measure
+from seldojax.constraints.quoting import Value, quote_name, quote_value
+from seldojax.errors import InputError, suggestion
+from seldojax.numerics.rows import Data, Theta, as_floats
+
+MAX_MEASURES = 256
+
+_OF_ERROR = {
+    "Mean_Error": (lambda error: error, Support()),
+    "Mean_Squared_Error": (jnp.square, Support(0.0, math.inf)),
+    "Mean_Absolute_Error": (jnp.abs, Support(0.0, math.inf)),
+}
+# Whether a rate counts predictions of the class, and whether its rows belong to the class.
+_RATES = {
+    "PR": (True, None), "NR": (False, None), "TPR": (True, True), "FNR": (False, True),
+    "FPR": (True, False), "TNR": (False, False),
+}  # fmt: skip
+_BY_CLASS = (*_RATES, "Precision", "PPV")
+# How many class labels follow each name.
+BUILT_IN = {
+    **dict.fromkeys((*_OF_ERROR, *_BY_CLASS, "ACC"), 0),
+    **{f"{name}_": 1 for name in _BY_CLASS},
+    "CM_": 2,
+}
+
+
+class Catalogue:
+    """Turns names into expressions, and keeps each distinct measure once."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.measures: list[Measure] = []
+        self._indices: dict[Hashable, int] = {}
+        self._classifiers: dict[Hashable, Classifier] = {}
+
+    def find(
+        self, name: str, labels: Sequence[Value], conditions: Sequence[Condition]
+    ) -> Expression:
+        """The measure `name[labels] | [conditions]`. A user's own hides a built-in one."""
+        own = self.context.measures.get(name)
+        if own is None and name not in BUILT_IN:
+            known = [*self.context.measures, *BUILT_IN]
+            raise InputError(f"there is no measure {name!r}. {suggestion(name, known)}")
+        wanted = BUILT_IN[name] if own is None else 0
+        if len(labels) != wanted:
+            form = quote_name(name) + ("", "[class]", "[true class, predicted class]")[wanted]
+            by_class = f", {name}_[class]" if own is None and name in _BY_CLASS else ""
+            raise InputError(f"write {form}{by_class} or ({form} | [condition])")
+        if own is not None:
+            return self._keep(id(own), replace(own, name=quote_name(name)), conditions)
+        if name in _OF_ERROR:
+            return self._keep(name, _of_error(self.context, name), conditions)
+        return self._of_classes(name, labels, conditions)
+
+    def _keep(
+        self,
+        identity: Hashable,
+        measure: Measure,
+        conditions: Sequence[Condition],
+        implied: Sequence[Condition] = (),
+    ) -> Expression:
+        key = identity, frozenset((*conditions, *implied))
+        if key not in self._indices:
+            if len(self.measures) == MAX_MEASURES:
+                raise InputError(f"a constraint may have at most {MAX_MEASURES} distinct measures")
+            shown = ", ".join(map(str, dict.fromkeys(conditions)))
+            measure = replace(
+                measure, name=f"{measure.name} | [{shown}]" if shown else measure.name
+            )
+            self._indices[key] = len(self.measures)
+            self.measures.append(restricted(measure, (*conditions, *implied)))
+        return mean(self._indices[key])
+
+    def _classifier(self, name: str, labels: Sequence[Value]) -> Classifier:
+        key = name, *labels[:1]
+        if key not in self._classifiers:
+            self._classifiers[key] = Classifier.of(
+                self.context, name, labels[0] if labels else None
+            )
+        return self._classifiers[key]
+
+    def _of_classes(
+        self, name: str, labels: Sequence[Value], conditions: Sequence[Condition]
+    ) -> Expression:
+        model, kind = self._classifier(name, labels), name.removesuffix("_")
+        if kind not in ("PR", "NR"):
+            self.context.require_target(name)
+        if kind == "ACC":
+            accuracy = Measure(model.chance_of_truth, name, support=model.support)
+            return self._keep(name, accuracy, conditions)
+        index = f"_[{', '.join(map(quote_value, labels))}]" if labels else ""
+        labels = [model.require_class(label) for label in labels] or [model.require_positive(name)]
+        label = labels[-1]
+
+        def rate(shown: str, chosen: bool, implied: Sequence[Condition] = ()) -> Expression:
+            def values(theta: Theta, data: Data) -> Array:
+                chance = model.chance_of(label, theta, data)
+                return chance if chosen else 1 - chance
+
+            measure = Measure(values, shown + index, support=model.support)
+            return self._keep((chosen, label), measure, conditions, implied)
+
+        if kind == "CM":
+            return rate(kind, True, [model.with_target(labels[0], equal=True)])
+        if kind in _RATES:
+            chosen, member = _RATES[kind]
+            implied = [] if member is None else [model.with_target(label, equal=member)]
+            return rate(kind, chosen, implied)
+        hits = self._keep(("hits", label), _hits(model, label, kind, index), conditions)
+        return hits if model.decides else apply("div", hits, rate("PR", True))
+
+
+def _of_error(context: Context, name: str) -> Measure:
+    predict, target = context.require_task("regression", name), context.require_target(name)
+    for column in (target, context.predictions()):
+        if column is not None and column.kind == "text":
+            raise InputError(f"{name} needs numbers, but column {column.name!r} holds text")
+    of_error, support = _OF_ERROR[name]
+    key = target.key  # the column itself would keep its rows alive in JAX's caches
+
+    def values(theta: Theta, data: Data) -> Array:
+        predicted = as_floats("predict's value", one_per_row("predict", predict(theta, data), data))
+        truth = as_floats("the target", data[key])
+        wider = max(predicted.dtype, truth.dtype, key=lambda dtype: dtype.itemsize)
+        return of_error(predicted.astype(wider) - truth.astype(wider))
+
+    return Measure(values, name, support=support)
+
+
+def _hits(model: Classifier, label: Value, kind: str, index: str) -> Measure:
+    """For decisions, precision itself. For probabilities, its numerator."""
+
+    def values(theta: Theta, data: Data) -> Array:
+        chance = model.chance_of(label, theta, data)
+        return chance * model.target_is(label, data).astype(chance.dtype)
+
+    def predicted(theta: Theta, data: Data) -> Array:
+        return (model.chance_of(label, theta, data) != 0) | jnp.isnan(values(theta, data))
+
+    if model.decides:
+        return Measure(values, kind + index, predicted, model.support)
+    return Measure(values, f"True_Positive_Share{index}", support=model.support)

@@ -1,0 +1,51 @@
+"""Constraints: text, a named definition or a gHat, resolved into measures and a formula."""
+
+from dataclasses import dataclass
+
+from seldojax.constraints.catalogue import Catalogue
+from seldojax.constraints.context import Context, context
+from seldojax.constraints.definitions import DEFINITIONS, Definition
+from seldojax.constraints.formula import Formula
+from seldojax.constraints.measure import Measure, measure
+from seldojax.constraints.parser import Parser
+from seldojax.constraints.source import Source, one_line
+from seldojax.errors import InputError
+from seldojax.numerics.rows import RowFn
+
+__all__ = ["Constraint", "Context", "Spec", "context", "resolve"]
+
+Spec = str | Definition | Measure | RowFn
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """g is `formula` of the means of `measures`. It holds no rows, so it can be used on any."""
+
+    text: str
+    measures: tuple[Measure, ...]
+    formula: Formula
+    strict: bool = False  # the bound must be below zero, not merely at most zero
+
+
+def resolve(spec: Spec, context: Context) -> Constraint:
+    """The constraint that `spec` stands for. A measure or a function is a gHat: mean <= 0."""
+    catalogue = Catalogue(context)
+    if isinstance(spec, str):
+        source = Source(spec)
+        text, (root, strict) = one_line(source.text), Parser(source, catalogue).constraint()
+    elif isinstance(spec, Definition):
+        text, root, strict = str(spec), spec.expression(catalogue), False
+    elif isinstance(spec, Measure) or callable(spec):
+        g_hat = spec if isinstance(spec, Measure) else measure(spec)
+        if g_hat.name in DEFINITIONS and g_hat.fn.__module__ == Definition.__module__:
+            raise InputError(f'call {g_hat.name} first, as in {g_hat.name}("sex", 0.1)')
+        return Constraint(f"{g_hat.name} <= 0", (g_hat,), Formula.of_one_measure())
+    else:
+        raise InputError(
+            "a constraint must be text, a named definition, a measure or a function of"
+            f" (theta, data), not {type(spec).__name__}"
+        )
+    if not catalogue.measures:
+        raise InputError(f"the constraint {text!r} has no measure, so no data can test it")
+    supports = [each.support for each in catalogue.measures]
+    return Constraint(text, tuple(catalogue.measures), Formula.of(root, supports), strict)
