@@ -1,10 +1,12 @@
-"""The protocol that every confidence bound follows."""
+"""The protocol that every confidence bound follows, and the checks around any of them."""
 
 from typing import Protocol, runtime_checkable
 
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
 
 from seldojax.bounds.sample import Sample, Support
+from seldojax.errors import InputError
 from seldojax.numerics.moments import Moments
 
 
@@ -21,3 +23,38 @@ class Bound(Protocol):
 
     def predict(self, moments: Moments, support: Support, delta: Array) -> Float[Array, "..."]:
         """A cheap, differentiable guess at `upper` for a sample with these moments."""
+
+
+def checked_upper(bound: Bound, sample: Sample, delta: ArrayLike) -> Float[Array, ""]:
+    """`bound.upper`, made to fail closed.
+
+    It is NaN if a value is not finite or not in the support, or if delta is outside (0, 1).
+    It is infinite if the sample is empty.
+    """
+    if isinstance(bound, type) or not isinstance(bound, Bound):
+        raise InputError(
+            f"a bound must be an instance with `exact`, `upper` and `predict`, not {bound!r}"
+        )
+    mean = sample.moments.mean
+    delta = jnp.asarray(delta, mean.dtype)
+    upper = jnp.asarray(bound.upper(sample, delta), mean.dtype)
+    if upper.shape != ():
+        raise InputError(f"{bound!r} must give one number, but gives shape {upper.shape}")
+    sound = jnp.isfinite(mean) & sample.within_support() & (upper > -jnp.inf)
+    upper = jnp.where(sample.moments.count > 0, jnp.where(sound, upper, jnp.nan), jnp.inf)
+    return jnp.where((delta > 0) & (delta < 1), upper, jnp.nan)
+
+
+def require_range(bound: Bound, support: Support) -> None:
+    if not support.bounded:
+        raise InputError(
+            f"{type(bound).__name__} needs values with a finite range, but they are declared to"
+            f" lie from {support.low} to {support.high}"
+        )
+
+
+def above_mean(sample: Sample, width: Array) -> Float[Array, ""]:
+    """The mean plus `width`, rounded up, and no higher than the support reaches."""
+    mean, sd = sample.moments.mean, sample.moments.sd
+    rounding = jnp.finfo(mean.dtype).eps * (2 * jnp.abs(mean) + 8 * (sd + width))
+    return jnp.minimum(mean + (width + rounding), sample.support.high)

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from seldojax.errors import InputError
 from seldojax.numerics.moments import Moments, Read, moments_and_skewness, read_chunk
-from seldojax.numerics.rows import Data, Rows, Total, as_floats
+from seldojax.numerics.rows import Data, Rows, Total, as_floats, count_rows
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,17 @@ class Support:
     def bounded(self) -> bool:
         return math.isfinite(self.low) and math.isfinite(self.high)
 
+    @property
+    def span(self) -> float:
+        return self.high - self.low
+
     def __neg__(self) -> "Support":
         return Support(-self.high, -self.low, self.binary)
 
     def contains(self, values: Array) -> Bool[Array, "..."]:
         """Which values are in the support, give or take the rounding of its ends."""
         ends = [abs(end) for end in (self.low, self.high) if math.isfinite(end)]
-        rounding = 2 * jnp.finfo(jnp.float32).eps * max(ends, default=0)
+        rounding = 2 * float(jnp.finfo(jnp.float32).eps) * max(ends, default=0)
         if self.binary:
             return jnp.minimum(abs(values - self.low), abs(values - self.high)) <= rounding
         return (values >= self.low - rounding) & (values <= self.high + rounding)
@@ -54,8 +60,16 @@ class Sample:
         cls, values: ArrayLike, mask: ArrayLike | None = None, support: Support | None = None
     ) -> "Sample":
         """The entries of a vector, or those of them that `mask` selects."""
-        data = (as_floats("values", values), None if mask is None else jnp.asarray(mask, bool))
-        return cls.over(lambda batch: batch, Rows.whole(data, chunked=True), support or Support())
+        values = as_floats("values", values)
+        mask = None if mask is None else jnp.asarray(mask, bool)
+        if values.ndim != 1:
+            raise InputError(f"values must be a vector, but has shape {values.shape}")
+        if mask is not None and mask.shape != values.shape:
+            raise InputError(f"mask has shape {mask.shape}, but values has shape {values.shape}")
+        if values.size == 0:  # a chunk needs a row, if only one that does not count
+            values, mask = jnp.zeros(1, values.dtype), jnp.zeros(1, bool)
+        rows = Rows.whole((values, mask), chunked=True)
+        return cls.over(lambda batch: batch, rows, support or Support())
 
     def __neg__(self) -> "Sample":
         """The negated values. An upper bound on their mean is minus a lower bound on ours."""
@@ -70,6 +84,23 @@ class Sample:
     def sum(self, term: Callable[[Array, Array], Total]) -> Total:
         """Add up `term(values, mask)` over the chunks. Entries outside the mask may be NaN."""
         return self.rows.sum(lambda batch, mask: term(*read_chunk(self.read, batch, mask)))
+
+    def fold(self, step: Callable[[Total, Array, Array], Total], state: Total) -> Total:
+        """Apply `state = step(state, values, mask)` to the chunks, in the order of the rows.
+
+        Each chunk begins with the next unread row, however the data is padded.
+        """
+        rows, total = self.rows, count_rows(self.rows.data)
+
+        def visit(index: int | Array, state: Total) -> Total:
+            values, mask = read_chunk(self.read, *rows.chunk_at(index))
+            # A chunk that would overrun the data is moved back, over rows that it masks out.
+            moved = jnp.maximum(rows.start + (index + 1) * rows.chunk - total, 0)
+            return step(state, jnp.roll(values, -moved), jnp.roll(mask, -moved))
+
+        if rows.chunk == total:
+            return visit(0, state)
+        return lax.fori_loop(0, (rows.count + rows.chunk - 1) // rows.chunk, visit, state)
 
     def arrays(self) -> tuple[Float[Array, " rows"], Bool[Array, " rows"]]:
         """All the values at once, and a mask of those that count."""

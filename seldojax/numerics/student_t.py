@@ -1,12 +1,15 @@
 """Quantiles of Student's t distribution."""
 
+import math
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jax.scipy.special import betainc, gammaln, ndtri
+from jax.scipy.special import gammaln, ndtri
 from jaxtyping import Array, ArrayLike, Float
 
-_NEWTON_STEPS = 8
+_MOST_NEWTON_STEPS = 30
 
 # Fisher's expansion: t = z * (1 + sum_k polynomial_k(z^2) / (divisor_k * nu^k)).
 _FISHER_TERMS = (
@@ -37,11 +40,11 @@ def t_critical(delta: ArrayLike, nu: ArrayLike) -> Float[Array, "..."]:
     delta, nu = jnp.broadcast_arrays(jnp.asarray(delta, dtype), jnp.asarray(nu, dtype))
     nu = lax.stop_gradient(nu)
     z = -ndtri(delta)
-    # betainc loses accuracy as nu grows, and the expansion gains it.
+    # The beta function loses digits as nu grows, and the expansion gains them.
     expand = nu >= (2 * z**2 + 10) * (10 if dtype == jnp.float64 else 1)
-    solve = ~expand & jnp.isfinite(z) & (z != 0)
+    solve = ~expand & jnp.isfinite(z) & (z != 0) & (nu > 0)
     tail = jnp.where(solve, jnp.where(delta < 0.5, delta, 1 - delta), 0.1)
-    solved = jnp.sign(z) * _invert_tail(tail, jnp.where(solve, nu, 2))
+    solved = jnp.sign(z) * _invert_tail(tail, jnp.where(solve, nu, 2), solve)
     t = jnp.where(solve, solved, z * _fisher_factor(jnp.where(expand, z, 0), nu))
     return jnp.where(nu > 0, t, jnp.nan)
 
@@ -62,27 +65,50 @@ def _fisher_factor(z: Array, nu: Array) -> Array:
     return 1 + correction
 
 
-def _invert_tail(tail: Array, nu: Array) -> Array:
+def _exponential_rule(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights for the mean of a function of an Exp(1) variable (Takahasi and Mori)."""
+    x = np.linspace(-3.4, 3.6, 48) if dtype == jnp.float64 else np.linspace(-2.8, 2.9, 16)
+    nodes = np.exp(x - np.exp(-x))
+    weights = nodes * (1 + np.exp(-x)) * np.exp(-nodes)
+    return nodes.astype(dtype), (weights / weights.sum()).astype(dtype)
+
+
+def _invert_tail(tail: Array, nu: Array, wanted: Array) -> Array:
     """Newton's method on log probability against log s, where s = t / sqrt(nu).
 
     Both curves are concave, and each start is an asymptote, so the steps never overshoot.
+    A probability is its leading factor, kept in logs so that it cannot underflow, times an
+    integral of moderate size.
     """
-    log_beta = gammaln(nu / 2) + gammaln(jnp.full_like(nu, 0.5)) - gammaln((nu + 1) / 2)
+    nodes, weights = _exponential_rule(tail.dtype)
+    log_gammas = gammaln(jnp.stack([nu, nu + 1]) / 2)
+    log_half_beta = log_gammas[0] - log_gammas[1] + math.log(math.pi / 4) / 2
     # Near the median the mass between -t and t has the digits that the tails lack.
-    central = tail > 0.25
-    log_target = jnp.log(jnp.where(central, 1 - 2 * tail, 2 * tail))
-    log_scale = log_target + log_beta - jnp.log(jnp.full_like(nu, 2))
-    asymptote = jnp.where(central, log_scale, -(log_scale + jnp.log(nu)) / nu)
-    a, b = jnp.where(central, 0.5, nu / 2), jnp.where(central, nu / 2, 0.5)
+    central = 1 - 2 * tail < jnp.minimum(nu, 1) / 2
+    mass = jnp.where(central, 1 - 2 * tail, 2 * tail)
+    target = jnp.log(mass) + (log_half_beta + jnp.where(central, 0, jnp.log(nu)))
+    fixed_target = lax.stop_gradient(target)
+    tolerance = 0.3 * math.sqrt(jnp.finfo(tail.dtype).eps)
 
-    def newton_step(_: int, log_s: Array) -> Array:
-        log_s = lax.stop_gradient(log_s)
-        s2 = jnp.exp(2 * log_s)
-        log_mass = jnp.log(betainc(a, b, jnp.where(central, s2, 1) / (1 + s2)))
-        slope = 2 * jnp.exp(log_s - (nu + 1) / 2 * jnp.log1p(s2) - log_beta - log_mass)
-        return log_s + (log_target - log_mass) / jnp.where(central, slope, -slope)
+    def newton_step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        steps, _, log_s, _ = state
+        growth = jnp.logaddexp(0, 2 * log_s)  # log(1 + s^2)
+        power = (nu + 1) / 2
+        s2 = jnp.exp(2 * log_s)[..., None] * np.exp(-2 * nodes)
+        inside = jnp.exp(-power[..., None] * jnp.log1p(s2))
+        outside = lax.rsqrt(-jnp.expm1(-growth[..., None] - 2 * nodes / nu[..., None]))
+        integral = jnp.sum(weights * jnp.where(central[..., None], inside, outside), axis=-1)
+        leading = jnp.where(central, log_s, -nu / 2 * growth)
+        density = jnp.exp(jnp.where(central, -power * growth, log_s - growth / 2))
+        slope = jnp.where(central, 1, -nu) * density / integral
+        step = (fixed_target - leading - jnp.log(integral)) / slope
+        return steps + 1, jnp.any(wanted & (jnp.abs(step) > tolerance)), log_s + step, slope
 
-    # Far out the power law is exact to rounding, and s^2 would overflow.
-    far = 2 * asymptote > -jnp.log(jnp.finfo(tail.dtype).eps)
-    log_s = lax.fori_loop(0, _NEWTON_STEPS, newton_step, jnp.where(far, 0, asymptote))
-    return jnp.sqrt(nu) * jnp.exp(jnp.where(far, asymptote, log_s))
+    start = jnp.where(central, fixed_target, -fixed_target / nu)
+    _, _, log_s, slope = lax.while_loop(
+        lambda state: state[1] & (state[0] < _MOST_NEWTON_STEPS),
+        newton_step,
+        (jnp.asarray(0), jnp.any(wanted), start, jnp.ones_like(start)),
+    )
+    # The added zero carries the derivative in the tail, which the loop cannot.
+    return jnp.sqrt(nu) * jnp.exp(log_s + (target - fixed_target) / slope)

@@ -1,0 +1,60 @@
+"""A linear combination bounded term by term, with delta shared equally among the terms."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from seldojax.bounds.bound import Bound, checked_upper
+from seldojax.bounds.sample import Sample, Support
+from seldojax.bounds.together import read_together, stacked_moments, sum_of_used
+from seldojax.numerics.rows import Data
+
+
+def termwise_test(
+    samples: Sequence[Sample],
+    bounds: Sequence[Bound],
+    terms: Int[Array, "J T"],
+    delta: Float[Array, ""],
+) -> Callable[[Array], Array]:
+    """It holds however the samples overlap, and is exact if each of `bounds` is."""
+    shares = delta / jnp.arange(1, terms.shape[1] + 1, dtype=delta.dtype)
+    sides = [*samples, *(-sample for sample in samples)]
+    # Sides with the same bound and support are compiled once, however many they are.
+    alike: dict[tuple[Bound, Support], list[int]] = defaultdict(list)
+    for index, side in enumerate(sides):
+        alike[bounds[index % len(samples)], side.support].append(index)
+    table = jnp.concatenate(
+        [_uppers(bound, [sides[i] for i in group], shares) for (bound, _), group in alike.items()]
+    )
+    order = [index for group in alike.values() for index in group]
+    row_of = jnp.asarray([order.index(index) for index in range(len(sides))])
+
+    def upper(coefficients: Array) -> Array:
+        used = coefficients != 0
+        side = jnp.where(coefficients < 0, terms + len(samples), terms)
+        parts = table[row_of[side], used.sum(axis=1, keepdims=True) - 1]
+        return sum_of_used(jnp.abs(coefficients) * parts, used)
+
+    return upper
+
+
+def _uppers(bound: Bound, samples: Sequence[Sample], deltas: Array) -> Float[Array, "K deltas"]:
+    def at_each_delta(sample: Sample) -> Array:
+        return jax.vmap(lambda delta: checked_upper(bound, sample, delta))(deltas)
+
+    if len(samples) == 1:
+        return at_each_delta(samples[0])[None]
+    moments, skewness = stacked_moments(samples), jnp.stack([s.skewness for s in samples])
+
+    def of_sample(k: Array) -> Array:
+        def read(batch: Data) -> tuple[Array, Array]:
+            values, selected = read_together(samples, batch)
+            return values[k], selected[k]
+
+        own = jax.tree.map(lambda leaf: leaf[k], moments)
+        return at_each_delta(Sample(read, samples[0].rows, samples[0].support, own, skewness[k]))
+
+    return jax.vmap(of_sample)(jnp.arange(len(samples)))

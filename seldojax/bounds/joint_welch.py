@@ -1,0 +1,84 @@
+"""An approximate bound on a linear combination of means of values without a range."""
+
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from seldojax.bounds.sample import Sample
+from seldojax.bounds.student import lacks_variance, skew_corrected
+from seldojax.bounds.together import read_together, stacked_moments, sum_of_used, take_census
+from seldojax.numerics.rows import Data
+from seldojax.numerics.student_t import rough_t_critical, t_critical
+
+_MOST_NUMBERS = 2**22  # held at once, over inequalities, terms and a chunk's rows
+
+
+def welch_test(
+    samples: Sequence[Sample], terms: Int[Array, "J T"], delta: Float[Array, ""]
+) -> Callable[[Array], Array]:
+    """Welch's bound, with the covariance of shared rows and Hall's correction for skewness.
+
+    Each call makes a pass over the rows. A covariance matrix would spare it, but would round away
+    the variance of a difference of nearly equal measures.
+    """
+    census, moments = take_census(samples), stacked_moments(samples)
+    count = jnp.maximum(moments.count, 1)
+    freedom = jnp.maximum(count - 1, 1)
+    bounded = jnp.asarray([sample.support.bounded for sample in samples])
+    low, high = jnp.asarray([(s.support.low, s.support.high) for s in samples], delta.dtype).T
+    status = census.status + jnp.where(~bounded & lacks_variance(moments), jnp.inf, 0)
+    # 1 / freedom on the diagonal; and off it too, for samples on the very same rows.
+    root = lax.rsqrt(count * freedom)
+    coupling = (census.shared * jnp.outer(root, root))[terms[:, :, None], terms[:, None, :]]
+    caution = (rough_t_critical(jnp.minimum(delta, 0.25), freedom) ** 2)[terms]
+    mean, sd, rows = moments.mean[terms], moments.sd[terms], count[terms]
+
+    def upper(coefficients: Array) -> Array:
+        used = coefficients != 0
+        # A term with a range gains one row at its worse end, for the rare event not yet seen.
+        worst = jnp.where(coefficients > 0, high[terms], low[terms])
+        unseen = jnp.where(used & bounded[terms], coefficients * (worst - mean) / (rows + 1), 0)
+        errors = jnp.where(used, coefficients * sd * lax.rsqrt(rows), 0)
+        # Squares and cubes are taken in this unit, so that they cannot underflow.
+        unit = jnp.maximum(jnp.abs(errors), unseen).max(axis=1, keepdims=True)
+        second, third = _cumulants(samples, terms, errors / unit * lax.rsqrt(freedom[terms]))
+        variance = second + jnp.sum((unseen / unit) ** 2, axis=1)
+
+        # A small group's variance is often underestimated, so it is weighed by its own t.
+        parts = jnp.where(used, caution * ((errors / unit) ** 2 + (unseen / unit) ** 2), 0)
+        pairs = jnp.sum(parts[:, :, None] * coupling * parts[:, None, :], axis=(1, 2))
+        critical = t_critical(delta, parts.sum(axis=1) ** 2 / pairs)
+        error = unit[:, 0] * jnp.sqrt(variance)
+        width = error * skew_corrected(critical, third / variance**1.5)
+
+        sizes = jnp.abs(coefficients) * (jnp.abs(mean) + sd) * lax.rsqrt(rows)
+        varies = error > 2 * jnp.finfo(error.dtype).eps * sum_of_used(sizes, used)
+        bound = jnp.where(varies, sum_of_used(coefficients * mean + unseen, used) + width, jnp.inf)
+        failure = sum_of_used(status[terms], used)
+        return jnp.where(used.any(axis=1) & (failure == 0), bound, failure)
+
+    return upper
+
+
+def _cumulants(
+    samples: Sequence[Sample], terms: Int[Array, "J T"], weights: Float[Array, "J T"]
+) -> tuple[Float[Array, " J"], Float[Array, " J"]]:
+    """Sums of the squares and cubes of each row's influence: its weighted standard scores."""
+    moments, rows = stacked_moments(samples), samples[0].rows
+    varies = (moments.sd > 0) & jnp.isfinite(moments.mean)
+    at_once = max(_MOST_NUMBERS // (terms.shape[1] * rows.chunk), 1)
+
+    def powers(batch: Data, mask: Array) -> tuple[Array, Array]:
+        values, selected = read_together(samples, batch)
+        scores = (values - moments.mean[:, None]) / moments.sd[:, None]
+        scores = jnp.where(selected & mask & varies[:, None], scores, 0)
+
+        def of_inequality(row: tuple[Array, Array]) -> tuple[Array, Array]:
+            influence = jnp.sum(scores[row[0]] * row[1][:, None], axis=0)
+            return jnp.sum(influence**2), jnp.sum(influence**3)
+
+        return lax.map(of_inequality, (terms, weights), batch_size=min(at_once, len(terms)))
+
+    return rows.sum(powers)

@@ -1,0 +1,69 @@
+"""Approximate bounds for values of unknown range: Student's t, plain and corrected for skew."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from seldojax.bounds.sample import Sample, Support
+from seldojax.bounds.ttest import width_per_sd
+from seldojax.numerics.moments import Moments
+from seldojax.numerics.student_t import rough_t_critical, t_critical
+
+
+@dataclass(frozen=True)
+class StudentT:
+    """The published rule (Thomas et al., 2019). It misses too often on skewed values."""
+
+    @property
+    def exact(self) -> bool:
+        return False
+
+    def upper(self, sample: Sample, delta: Float[Array, ""]) -> Float[Array, ""]:
+        moments = sample.moments
+        width = moments.sd * width_per_sd(jnp.asarray(delta, moments.sd.dtype), moments.count)
+        return jnp.where(moments.count < 2, jnp.inf, moments.mean + width)
+
+    def predict(self, moments: Moments, support: Support, delta: Array) -> Float[Array, "..."]:
+        return moments.mean + _predicted_width(moments.sd, moments.count, delta)
+
+
+@dataclass(frozen=True)
+class SkewCorrectedT:
+    """The larger of the t bound and Hall's (1992) correction of it for skewness."""
+
+    @property
+    def exact(self) -> bool:
+        return False
+
+    def upper(self, sample: Sample, delta: Float[Array, ""]) -> Float[Array, ""]:
+        moments = sample.moments
+        root = jnp.sqrt(moments.count)
+        critical = skew_corrected(t_critical(delta, moments.count - 1), sample.skewness / root)
+        width = jnp.where(lacks_variance(moments), jnp.inf, critical * moments.sd / root)
+        upper = jnp.minimum(moments.mean + width, sample.support.high)
+        return jnp.where(moments.count < 2, jnp.inf, upper)
+
+    def predict(self, moments: Moments, support: Support, delta: Array) -> Float[Array, "..."]:
+        width = _predicted_width(moments.sd, moments.count, delta)
+        if support.bounded:  # a sample that happens to be constant is no promise of another
+            width = jnp.maximum(width, support.span / (moments.count + 1))
+        return moments.mean + width
+
+
+def skew_corrected(critical: Array, skewness: Array) -> Array:
+    """A critical value raised by Hall's cubic transformation, given the estimate's skewness."""
+    shifted = critical + skewness / 6
+    root = jnp.cbrt(1 - skewness * shifted)
+    # This is 3 * (1 - root) / skewness, without the division by zero.
+    return jnp.maximum(critical, 3 * shifted / (root**2 + root + 1))
+
+
+def lacks_variance(moments: Moments) -> Bool[Array, "..."]:
+    """Whether the values differ by no more than their rounding."""
+    return moments.sd <= 2 * jnp.finfo(moments.sd.dtype).eps * jnp.abs(moments.mean)
+
+
+def _predicted_width(sd: Array, count: Array, delta: Array) -> Array:
+    count = jnp.maximum(count, 1)
+    return sd * rough_t_critical(delta, count - 1) / jnp.sqrt(count)
