@@ -1,0 +1,71 @@
+"""Seldonian machine learning in JAX: a model that keeps a stated promise, or No Solution Found."""
+
+from typing import TYPE_CHECKING, Any
+
+from seldojax import bounds
+from seldojax.algorithm.certify import certify, safety_test
+from seldojax.algorithm.qsa import qsa, select_candidate, split_rows
+from seldojax.algorithm.result import Report, Result
+from seldojax.algorithm.status import Status
+from seldojax.bounds.ttest import predict_ttest_upper_bound, ttest_upper_bound
+from seldojax.constraints.definitions import (
+    demographic_parity,
+    disparate_impact,
+    equal_mean_error,
+    equal_opportunity,
+    equalized_odds,
+    predictive_equality,
+)
+from seldojax.constraints.measure import measure
+from seldojax.errors import InputError, NoSolutionFound
+from seldojax.numerics.least_squares import LeastSquaresFit, least_squares
+from seldojax.numerics.moments import stddev
+from seldojax.numerics.student_t import tinv
+from seldojax.problems.problem import Problem
+from seldojax.search.cma import cma_es
+from seldojax.search.optimize import maximize, minimize
+
+if TYPE_CHECKING:
+    from seldojax.sweeps import summarise, sweep
+
+__all__ = [
+    "InputError",
+    "LeastSquaresFit",
+    "NoSolutionFound",
+    "Problem",
+    "Report",
+    "Result",
+    "Status",
+    "bounds",
+    "certify",
+    "cma_es",
+    "demographic_parity",
+    "disparate_impact",
+    "equal_mean_error",
+    "equal_opportunity",
+    "equalized_odds",
+    "least_squares",
+    "maximize",
+    "measure",
+    "minimize",
+    "predict_ttest_upper_bound",
+    "predictive_equality",
+    "qsa",
+    "safety_test",
+    "select_candidate",
+    "split_rows",
+    "stddev",
+    "summarise",
+    "sweep",
+    "tinv",
+    "ttest_upper_bound",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Sweeps need pandas and matplotlib, which are slow to import."""
+    if name in ("summarise", "sweep"):
+        from seldojax import sweeps
+
+        return getattr(sweeps, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

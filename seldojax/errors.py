@@ -30,3 +30,8 @@ def suggestion(word: object, known: Iterable[str]) -> str:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     names = [repr(name) for name in by_folded.values()]
     return f"Choose from {', '.join(names[:12])}{', ...' if len(names) > 12 else '.'}"
+
+
+def printable(text: object) -> str:
+    """`text` with its control characters spelt out, so that a terminal does not act on them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

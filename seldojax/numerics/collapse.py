@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from seldojax.numerics.functions import RowFunction
 from seldojax.numerics.moments import Moments, covariance, safe_sqrt
@@ -35,8 +35,11 @@ def monomials(u: Any, degree: float) -> Any:
 
 def coefficients(
     function: RowFunction, theta_at: Callable[[Array], Theta], origin: Array, data: Data
-) -> Float[Array, "monomials rows"]:
-    """Each row's Taylor coefficients in u at zero (`origin`), which for a quadratic are exact."""
+) -> tuple[Float[Array, "monomials rows"], Bool[Array, " rows"] | None]:
+    """Each row's Taylor coefficients in u at zero (`origin`), and which rows count.
+
+    For a quadratic, they are exact.
+    """
     dims = origin.size
     directions = np.eye(dims, dtype=origin.dtype)
 
@@ -49,20 +52,23 @@ def coefficients(
     def curvature(first: Array, second: Array) -> Array:
         return jax.jvp(lambda u: slope(u, first), (origin,), (second,))[1]
 
-    parts = [values(origin)[None], jax.vmap(lambda along: slope(origin, along))(directions)]
+    constant, selected = function.read(theta_at(origin), data)
+    parts = [constant[None], jax.vmap(lambda along: slope(origin, along))(directions)]
     if function.degree > 1:
         j, k = np.triu_indices(dims)
         halved = directions[k] * np.where(j == k, 0.5, 1).astype(origin.dtype)[:, None]
         parts.append(jax.vmap(curvature)(directions[j], halved))
-    return jnp.concatenate(parts)
+    return jnp.concatenate(parts), selected
 
 
 def collapse(
     function: RowFunction, theta_at: Callable[[Array], Theta], origin: Array, rows: Rows
 ) -> Callable[[Array], Moments]:
     """One pass over `rows`, then the function's moments at any u at a cost free of the rows."""
-    mean, scale, scaled_covariance = covariance(
-        lambda batch: coefficients(function, theta_at, origin, batch), rows
+    mean, scale, scaled_covariance, count = covariance(
+        lambda batch: coefficients(function, theta_at, origin, batch),
+        rows,
+        thorough=function.where is not None,  # the first chunk may hold none of a small group
     )
     size = scale[0] + jnp.sum(jnp.abs(mean))  # keeps the variance of tiny values from underflowing
 
@@ -70,7 +76,7 @@ def collapse(
         terms = monomials(u, function.degree).astype(mean.dtype)
         scaled = terms * (scale / size)
         variance = jnp.sum(scaled * (scaled_covariance @ scaled))
-        return Moments(jnp.sum(mean * terms), size * safe_sqrt(variance))
+        return Moments(jnp.sum(mean * terms), size * safe_sqrt(variance), count)
 
     return moments_at
 

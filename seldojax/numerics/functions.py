@@ -2,24 +2,28 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from seldojax.numerics.degree import degree_in_theta
-from seldojax.numerics.graph import Node, trace
+from seldojax.numerics.graph import Node, Pinned, trace
 from seldojax.numerics.rows import Data, RowFn, Theta, as_floats, count_rows, shaped_rows
 from seldojax.numerics.separable import PROBE_ROWS, is_separable
 
 
 @dataclass(frozen=True)
 class RowFunction:
-    """A function that equals `scale * core + offset`, where `core` is a digest."""
+    """A function that equals `scale * core + offset`, where `core` is a digest.
 
-    fn: RowFn
+    Two are equal if they compute the same thing, so one can be a jit cache key.
+    """
+
+    fn: Pinned
     separable: bool
     scalar: bool
     degree: float
@@ -28,6 +32,28 @@ class RowFunction:
     core: str
     scale: float
     offset: float
+    where: "RowFunction | None" = None
+
+    @property
+    def closed(self) -> bool:
+        return self.fn.closed and (self.where is None or self.where.closed)
+
+    def only(self, where: "RowFunction") -> "RowFunction":
+        """The same function, counting just the rows that `where` selects."""
+        return replace(
+            self,
+            where=where,
+            separable=self.separable and where.separable,
+            degree=self.degree if where.degree == 0 else math.inf,
+            core=self.core + where.fn.digest,
+        )
+
+    def read(self, theta: Theta, data: Data) -> tuple[Array, Bool[Array, " rows"] | None]:
+        """The values, and which of them count. A NaN from `where` spoils its row's value."""
+        if self.where is None:
+            return self(theta, data), None
+        selector = self.where(theta, data)
+        return jnp.where(jnp.isnan(selector), jnp.nan, self(theta, data)), selector != 0
 
     def __call__(self, theta: Theta, data: Data) -> Float[Array, " rows"]:
         """One value per row, whose mean is the function's value."""
@@ -37,6 +63,19 @@ class RowFunction:
         else:
             values = self.fn(theta, data)
         return jnp.broadcast_to(as_floats("a function's value", values), (count_rows(data),))
+
+
+def read_together(
+    functions: Sequence[RowFunction], theta: Theta, data: Data
+) -> tuple[Float[Array, "functions rows"], Bool[Array, "functions rows"] | None]:
+    """Several functions' values as one array, so that a single pass over the rows serves all."""
+    values, selections = zip(*(function.read(theta, data) for function in functions), strict=True)
+    with jax.numpy_dtype_promotion("standard"):
+        stacked = jnp.stack(values)
+    if all(selected is None for selected in selections):
+        return stacked, None
+    everything = jnp.ones(count_rows(data), bool)
+    return stacked, jnp.stack([everything if each is None else each for each in selections])
 
 
 def analyse(fn: RowFn, theta: Theta, data: Data, counts: Iterable[int]) -> RowFunction:
@@ -54,7 +93,7 @@ def analyse(fn: RowFn, theta: Theta, data: Data, counts: Iterable[int]) -> RowFu
     if separable:
         core, scale, offset = _peel_affine(probes[PROBE_ROWS].outputs[0])
     return RowFunction(
-        fn=fn,
+        fn=Pinned.of(fn, list(graphs.values())),
         separable=separable,
         scalar=graph.outputs[0].shape == (),
         degree=degree,
@@ -108,6 +147,11 @@ class SharedFunctions:
     source_of: np.ndarray
     scale: np.ndarray
     offset: np.ndarray
+
+    def means(self, source_means: Any) -> Any:
+        """Each function's mean, from the sources' means along the last axis."""
+        dtype = source_means.dtype
+        return source_means[..., self.source_of] * self.scale.astype(dtype) + self.offset.astype(dtype)
 
     @classmethod
     def of(cls, functions: Sequence[RowFunction]) -> "SharedFunctions":

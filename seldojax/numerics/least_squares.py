@@ -1,11 +1,15 @@
 """Ordinary least squares."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from seldojax.errors import InputError
-from seldojax.numerics.rows import as_floats
+from seldojax.numerics.moments import covariance
+from seldojax.numerics.rows import Data, Rows, as_floats
 
 
 def least_squares(x: ArrayLike, y: ArrayLike) -> Float[Array, " 1+features"]:
@@ -43,3 +47,32 @@ def _solve(x: Float[Array, "rows features"], y: Float[Array, " rows"]) -> Array:
     # The default cut-off grows with the rows, and in float32 would drop real directions.
     slopes = jnp.linalg.lstsq(x / scale, y, rcond=50 * jnp.finfo(x.dtype).eps)[0] / scale
     return jnp.concatenate([(y_mean - x_mean @ slopes)[None], slopes])
+
+
+@dataclass(frozen=True)
+class LeastSquaresFit:
+    """`least_squares` as a function of data, where `xy(data)` picks x and y row by row.
+
+    As a start or a baseline in a sweep it compiles once, where a plain function compiles for
+    every data size.
+    """
+
+    xy: Callable[[Data], tuple[ArrayLike, ArrayLike]]
+
+    def __call__(self, data: Data) -> Float[Array, " 1+features"]:
+        return least_squares(*self.xy(data))
+
+    def on_rows(self, rows: Rows) -> Float[Array, " 1+features"]:
+        def columns(batch: Data) -> tuple[Array, None]:
+            x, y = self.xy(batch)
+            return jnp.column_stack([as_floats("x", x), as_floats("y", y)]).T, None
+
+        mean, scale, scaled, _ = covariance(columns, rows, thorough=False)
+        eps = jnp.finfo(mean.dtype).eps
+        sd = jnp.sqrt(jnp.diag(scaled)[:-1])
+        per_sd = jnp.where(sd > 4 * eps, 1 / sd, 0)
+        variances, directions = jnp.linalg.eigh(scaled[:-1, :-1] * jnp.outer(per_sd, per_sd))
+        inverse = jnp.where(variances > 8 * eps * variances[-1], 1 / variances, 0)
+        standardised = directions @ (inverse * (directions.T @ (scaled[:-1, -1] * per_sd)))
+        slopes = standardised * per_sd * (scale[-1] / scale[:-1])
+        return jnp.concatenate([(mean[-1] - mean[:-1] @ slopes)[None], slopes])

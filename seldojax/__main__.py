@@ -1,0 +1,3 @@
+from seldojax.cli import main
+
+main()

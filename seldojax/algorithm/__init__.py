@@ -1,0 +1,1 @@
+"""The Seldonian algorithm: split the rows, select candidates, and test them."""

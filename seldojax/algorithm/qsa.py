@@ -1,0 +1,185 @@
+"""The quasi-Seldonian algorithm (Thomas et al., Science 366, 2019)."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from seldojax.algorithm.engine import LEAST_ROWS, count_candidate_rows, run
+from seldojax.algorithm.inputs import check_search, labels_of, read_problem
+from seldojax.algorithm.result import Result
+from seldojax.algorithm.selection import select
+from seldojax.algorithm.spec import Spec, make_spec
+from seldojax.errors import InputError, whole_number
+from seldojax.numerics.graph import Pinned, trace
+from seldojax.numerics.rows import (
+    Data,
+    RowFn,
+    Rows,
+    Theta,
+    as_theta,
+    count_parameters,
+    count_rows,
+    shaped_rows,
+    take_rows,
+)
+from seldojax.search.cma import CMAES, check_dimensions
+from seldojax.search.optimize import check_key
+
+
+def qsa(
+    key: PRNGKeyArray,
+    data: Data,
+    f_hat: RowFn,
+    g_hats: Any,
+    deltas: Any,
+    *,
+    init: Theta | Callable[[Data], Theta],
+    method: str = "default",
+    search: CMAES | None = None,
+    collapse: bool = True,
+    task: str | None = None,
+    predict: RowFn | None = None,
+    target: str | None = None,
+    predicts: str | None = None,
+    positive: Any = None,
+    classes: Iterable[Any] | None = None,
+    measures: Mapping[str, Any] | None = None,
+) -> Result:
+    """Maximise `f_hat`, and return a theta that breaks constraint i with chance at most delta i.
+
+    Args:
+        key: shuffles the rows and drives the search. Trying keys until one passes voids the promise.
+        data: a pytree whose leaves share a leading axis of independent rows, or a DataFrame.
+        f_hat: `f_hat(theta, data)` is the utility, as one number or one value per row.
+        g_hats: the constraints. Each is text, a named definition, a `measure`, or a function
+            `g_hat(theta, data)` with one unbiased estimate of g(theta) per row; g <= 0 is safe.
+        deltas: one for each constraint, or one for all.
+        init: the first theta, or a function that makes it from the candidate rows. A theta that
+            was fitted to `data` voids the promise, so pass the function.
+        method: "default", or "classic" for the published rule.
+        search: settings from `cma_es`.
+        collapse: whether functions that are quadratic in theta may be searched by their moments.
+        task, predict, target, predicts, positive, classes, measures: what the names in text
+            constraints refer to. See docs/constraints.md.
+
+    >>> from seldojax.problems import tutorial as t
+    >>> data = t.sample(jax.random.key(1), 5000)
+    >>> result = qsa(jax.random.key(0), data, t.f_hat, t.PROBLEM.g_hats, 0.1, init=t.fit_line)
+    >>> bool(result.found)
+    True
+    """
+    check_key(key)
+    data, constraints = read_problem(
+        data,
+        g_hats,
+        task=task,
+        predict=predict,
+        target=target,
+        predicts=predicts,
+        positive=positive,
+        classes=classes,
+        measures=measures,
+    )
+    rows = count_rows(data)
+    if rows < LEAST_ROWS:
+        raise InputError(
+            f"data has too few rows: {rows}. Selecting and testing need at least {LEAST_ROWS}."
+        )
+    split = count_candidate_rows(rows)
+    fit, start, theta = _read_init(init, shaped_rows(data, split))
+    spec = make_spec(
+        f_hat, constraints, deltas, method, theta=theta, data=data, counts=(split, rows - split)
+    )
+    program = _compiled_qsa if spec.closed and (fit is None or fit.closed) else _qsa
+    result = program(key, spec, data, fit, start, check_search(search), bool(collapse))
+    return replace(result, labels=labels_of(constraints, spec))
+
+
+def split_rows(key: PRNGKeyArray, rows: int) -> tuple[Int[Array, " c"], Int[Array, " s"]]:
+    """The indices of the candidate rows and the safety rows that `qsa` uses with this key."""
+    order = jax.random.permutation(jax.random.fold_in(key, 0), rows)
+    return order[: count_candidate_rows(rows)], order[count_candidate_rows(rows) :]
+
+
+def select_candidate(
+    key: PRNGKeyArray,
+    data: Data,
+    f_hat: RowFn,
+    g_hats: Any,
+    deltas: Any,
+    *,
+    init: Theta | Callable[[Data], Theta],
+    safety_rows: int,
+    method: str = "default",
+    search: CMAES | None = None,
+    collapse: bool = True,
+    **language: Any,
+) -> Theta:
+    """Candidate selection alone: the theta that `qsa` would test first. It is not certified.
+
+    All of `data` selects it, for a `safety_test` on `safety_rows` other rows.
+    """
+    check_key(key)
+    data, constraints = read_problem(data, g_hats, **language)
+    if count_rows(data) < 2:
+        raise InputError(f"data has too few rows: {count_rows(data)}. Selecting needs at least 2.")
+    safety_rows = whole_number("safety_rows", safety_rows, 2, 2**31 - 1)
+    fit, start, theta = _read_init(init, data)
+    spec = make_spec(
+        f_hat, constraints, deltas, method, theta=theta, data=data, counts=[count_rows(data)]
+    )
+    start = start if fit is None else as_theta(fit(data), "init")
+    program = _compiled_select if spec.closed else _select
+    return program(key, spec, data, safety_rows, start, check_search(search), bool(collapse))
+
+
+def _read_init(init: Any, data: Data) -> tuple[Pinned | None, Theta | None, Theta]:
+    """The function or the theta that `init` is, and the shapes of the theta either way."""
+    if callable(init):
+        graph = trace(lambda rows: as_theta(init(rows), "init"), data)
+        fit, start, theta = Pinned.of(init, [graph]), None, graph.out_shape
+    else:
+        fit, start = None, as_theta(init, "init")
+        theta = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), start)
+    check_dimensions(count_parameters(theta))
+    return fit, start, theta
+
+
+@jax.default_matmul_precision("highest")
+def _qsa(
+    key: PRNGKeyArray,
+    spec: Spec,
+    data: Data,
+    fit: Pinned | None,
+    start: Theta | None,
+    search: CMAES,
+    collapse: bool,
+) -> Result:
+    as_rows = partial(Rows.whole, chunked=spec.separable)
+    candidate, safety = (take_rows(data, part) for part in split_rows(key, count_rows(data)))
+    start = start if fit is None else as_theta(fit(candidate), "init")
+    key = jax.random.fold_in(key, 1)
+    return run(key, spec, as_rows(candidate), as_rows(safety), start, search, may_collapse=collapse)
+
+
+@jax.default_matmul_precision("highest")
+def _select(
+    key: PRNGKeyArray,
+    spec: Spec,
+    data: Data,
+    safety_rows: int,
+    start: Theta,
+    search: CMAES,
+    collapse: bool,
+) -> Theta:
+    rows = Rows.whole(data, chunked=spec.separable)
+    selection = select(key, spec, rows, safety_rows, start, search, may_collapse=collapse)
+    return take_rows(selection.candidates, 0)
+
+
+_compiled_qsa = jax.jit(_qsa, static_argnames=("fit", "collapse"))
+_compiled_select = jax.jit(_select, static_argnames="collapse")

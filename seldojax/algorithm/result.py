@@ -1,0 +1,103 @@
+"""What a safety test and a whole run return. Shapes are fixed, so both pass through `vmap`."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from seldojax.algorithm.explanation import explain
+from seldojax.algorithm.status import Status
+from seldojax.errors import InputError, NoSolutionFound
+from seldojax.numerics.moments import Moments
+from seldojax.numerics.rows import Theta
+
+
+class Label(NamedTuple):
+    """A constraint in words."""
+
+    text: str
+    measures: tuple[str, ...]
+    exact: bool
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The outcome of a safety test. Print it for an explanation."""
+
+    status: Int[Array, ""]
+    statuses: Int[Array, " constraints"]
+    upper_bounds: Float[Array, " constraints"]  # on each g, which is safe at or below 0
+    estimates: Float[Array, " constraints"]
+    deltas: Float[Array, " constraints"]
+    measured: Moments  # of each constraint's measures in turn, on the safety rows
+    rows: Int[Array, ""]  # all that were given
+    rows_needed: Float[Array, " constraints"]  # roughly, to pass; NaN if more would not help
+    labels: tuple[Label, ...] = field(metadata={"static": True})
+    note: str = field(metadata={"static": True})
+
+    @property
+    def passed(self) -> Any:
+        """A JAX boolean or, from `certify`, a Python one."""
+        passed = self.status == int(Status.FOUND)
+        return bool(passed) if isinstance(passed, np.bool_) else passed
+
+    @property
+    def guarantees(self) -> tuple[str, ...]:
+        """For each constraint, "exact" or "approximate"."""
+        return tuple("exact" if label.exact else "approximate" for label in self.labels)
+
+    @property
+    def reason(self) -> str:
+        """Why the test passed or failed, in words."""
+        return explain(self).reason
+
+    def __bool__(self) -> bool:
+        return bool(self.passed)
+
+    def __repr__(self) -> str:
+        return explain(self).text()
+
+    def _repr_html_(self) -> str:
+        return explain(self).html()
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class Result(Report):
+    """A solution or No Solution Found, with the safety test's report."""
+
+    unsafe_candidate: Theta  # the solution if there is one, and otherwise the rejected point
+    evaluations: Int[Array, ""]  # points that the search scored
+
+    @property
+    def found(self) -> Bool[Array, ""]:
+        return self.status == int(Status.FOUND)
+
+    @property
+    def solution(self) -> Theta:
+        """The certified theta. Raises NoSolutionFound, with the reason, if there is none."""
+        if isinstance(self.status, jax.core.Tracer):
+            raise InputError("Under jit or vmap, use result.solution_or(fallback) and result.found")
+        if not self.found.all():
+            raise NoSolutionFound(self.reason)
+        return self.unsafe_candidate
+
+    def solution_or(self, fallback: Theta) -> Theta:
+        """The certified theta, or else `fallback`: a theta, or one number for every entry."""
+
+        def choose(candidate: Array, other: Array) -> Array:
+            found = self.found.reshape(self.found.shape + (1,) * (candidate.ndim - self.found.ndim))
+            return jnp.where(found, candidate, jnp.asarray(other, candidate.dtype))
+
+        if fallback is None:
+            return self.unsafe_candidate if self.found else None
+        try:
+            others = jax.tree.structure(self.unsafe_candidate).flatten_up_to(fallback)
+        except ValueError:
+            return jax.tree.map(lambda leaf: choose(leaf, fallback), self.unsafe_candidate)
+        leaves, structure = jax.tree.flatten(self.unsafe_candidate)
+        return jax.tree.unflatten(structure, map(choose, leaves, others))

@@ -1,0 +1,108 @@
+"""The safety test. It runs the user's own functions on every safety row, and fails closed."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from seldojax.algorithm.status import Status
+from seldojax.algorithm.rules import upper_bound
+from seldojax.algorithm.spec import Check, Spec
+from seldojax.bounds import Sample
+from seldojax.numerics.moments import Moments
+from seldojax.numerics.rows import Rows, Theta, count_rows, take_rows
+
+
+class Evidence(NamedTuple):
+    """What the safety rows say about one theta."""
+
+    statuses: Int[Array, " constraints"]
+    upper_bounds: Float[Array, " constraints"]
+    estimates: Float[Array, " constraints"]
+    moments: Moments  # of each term
+
+    @property
+    def passed(self) -> Bool[Array, ""]:
+        return jnp.all(self.statuses == int(Status.FOUND))
+
+
+def examine(spec: Spec, theta: Theta, rows: Rows) -> Evidence:
+    def read(term_index: int, batch: object) -> tuple[Array, Array | None]:
+        values, selected = spec.terms[term_index].values.read(theta, batch)
+        return values.astype(dtype), selected
+
+    with jax.numpy_dtype_promotion("standard"):
+        outputs = [jax.eval_shape(term.values, theta, rows.chunk_at(0)[0]) for term in spec.terms]
+        dtype = jnp.result_type(*(output.dtype for output in outputs))
+    samples = [
+        Sample.over(partial(read, index), rows, term.support)
+        for index, term in enumerate(spec.terms)
+    ]
+    moments = jax.tree.map(lambda *x: jnp.stack(x), *(sample.moments for sample in samples))
+    finite_theta = reduce(
+        jnp.logical_and, [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(theta)], True
+    )
+    statuses, bounds, estimates = [], [], []
+    for check in spec.checks:
+        own = [samples[slot] for slot in check.slots]
+        bound = upper_bound(spec, check, own)
+        status = jnp.where(finite_theta, _status(check, own, bound), int(Status.NON_FINITE))
+        broken = (status == int(Status.NON_FINITE)) | (status == int(Status.OUT_OF_RANGE))
+        bound = jnp.where(status == int(Status.TOO_FEW_ROWS), jnp.inf, bound)
+        statuses.append(status.astype(jnp.int32))
+        bounds.append(jnp.where(broken, jnp.nan, bound))
+        estimates.append(check.formula.value(moments.mean[np.array(check.slots)]))
+    return Evidence(jnp.stack(statuses), jnp.stack(bounds), jnp.stack(estimates), moments)
+
+
+def _status(check: Check, samples: Sequence[Sample], bound: Array) -> Array:
+    moments = jax.tree.map(lambda *x: jnp.stack(x), *(sample.moments for sample in samples))
+    unbounded = np.array([not sample.support.bounded for sample in samples])
+    in_range = jnp.stack([sample.within_support() for sample in samples])
+    valid_delta = (check.delta > 0) & (check.delta < 1)
+    reasons = {
+        Status.TOO_FEW_ROWS: jnp.any(moments.count == 0),
+        Status.NON_FINITE: ~(jnp.isfinite(moments.mean).all() & valid_delta),
+        Status.OUT_OF_RANGE: ~in_range.all(),
+        Status.FOUND: jnp.isfinite(bound) & (bound < 0 if check.strict else bound <= 0),
+    }
+    unproven = jnp.select(
+        [
+            jnp.isfinite(bound),
+            jnp.any(moments.count < 2),
+            jnp.any(unbounded & (moments.sd <= 1e-6 * abs(moments.mean))),
+        ],
+        [int(Status.TEST_FAILED), int(Status.TOO_FEW_ROWS), int(Status.NO_VARIATION)],
+        int(Status.TEST_FAILED),
+    )
+    return jnp.select(list(reasons.values()), [int(status) for status in reasons], unproven)
+
+
+def climb(spec: Spec, candidates: Theta, rows: Rows) -> tuple[Theta, Evidence]:
+    """Test the candidates in order, and stop at the first failure.
+
+    Returns the last that passed or, if none did, the first. An unsafe candidate can be returned
+    only if the first unsafe one passes, so each test may have the full delta.
+    """
+    rungs = count_rows(candidates)
+    examine_rung = jax.jit(lambda rung: examine(spec, take_rows(candidates, rung), rows))
+    if rungs == 1:
+        return take_rows(candidates, 0), examine_rung(0)
+
+    def step(state: tuple[Array, Array, Evidence]) -> tuple[Array, Array, Evidence]:
+        rung, _, kept = state
+        evidence = examine_rung(rung)
+        keep = evidence.passed | (rung == 0)
+        kept = jax.tree.map(lambda new, old: jnp.where(keep, new, old), evidence, kept)
+        return rung + evidence.passed.astype(rung.dtype), evidence.passed, kept
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(examine_rung, jnp.int32(0)))
+    passes, _, evidence = lax.while_loop(
+        lambda state: state[1] & (state[0] < rungs), step, (jnp.int32(0), jnp.asarray(True), blank)
+    )
+    return take_rows(candidates, jnp.maximum(passes - 1, 0)), evidence

@@ -1,0 +1,159 @@
+"""Candidate selection: from the candidate rows alone, the sequence of thetas to test."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from seldojax.algorithm.landscape import Landscape, survey
+from seldojax.algorithm.outlook import Outlook, outlook
+from seldojax.algorithm.spec import Spec
+from seldojax.numerics.moments import Moments
+from seldojax.numerics.rows import Rows, Theta
+from seldojax.search.cma import CMAES, Best, Score, evolve
+
+RUNGS = 20
+_MOST_ROUNDS = 6
+_RESURVEY_RATIO = 8  # a function has grown or shrunk this much since the axes were measured
+_HUGE = 1e30  # ranks an infinite predicted bound last among the points that are still usable
+
+
+class Selection(NamedTuple):
+    """The candidates in the order of testing, and what the candidate rows say of the first."""
+
+    candidates: Theta  # each leaf has a leading axis of rungs
+    finite: Bool[Array, ""]
+    predicted_to_pass: Bool[Array, ""]
+    moments: Moments  # of each term
+    evaluations: Int[Array, ""]
+
+
+class _Round(NamedTuple):
+    number: Int[Array, ""]
+    settled: Bool[Array, ""]
+    selection: Selection  # with flat candidates
+
+
+def select(
+    key: PRNGKeyArray,
+    spec: Spec,
+    rows: Rows,
+    safety_count: ArrayLike,
+    start: Theta,
+    search: CMAES,
+    *,
+    may_collapse: bool,
+) -> Selection:
+    """Search in rounds. Far from the last centre, both the axes and the collapse lose accuracy."""
+    assert spec.objective is not None
+    functions = [spec.objective, *(term.searched for term in spec.terms)]
+    flat, unravel = ravel_pytree(start)
+    growth = jnp.asarray(safety_count, flat.dtype) / jnp.asarray(rows.count, flat.dtype)
+
+    def next_round(last: _Round) -> _Round:
+        centre = last.selection.candidates[0]
+        landscape = survey(functions, rows, centre, unravel, search, may_collapse=may_collapse)
+        round_key = jax.random.fold_in(key, last.number)
+        found = _search(round_key, spec, landscape, growth, search)
+        before, after = jax.vmap(landscape.sizes_at)(
+            jnp.stack([jnp.zeros_like(centre), found.candidates[0]])
+        )
+        changed = (after > _RESURVEY_RATIO * before) | (before > _RESURVEY_RATIO * after)
+        selection = found._replace(
+            candidates=centre + found.candidates @ landscape.axes,
+            evaluations=found.evaluations + last.selection.evaluations,
+        )
+        return _Round(last.number + 1, ~changed.any(), selection)
+
+    zeros, no = jnp.zeros(len(spec.terms), flat.dtype), jnp.asarray(False)
+    rungs = 1 if spec.method == "classic" else RUNGS
+    nothing = Selection(
+        jnp.tile(flat, (rungs, 1)), no, no, Moments(zeros, zeros, zeros), jnp.int32(0)
+    )
+    selection = lax.while_loop(
+        lambda last: ~last.settled & (last.number < _MOST_ROUNDS),
+        next_round,
+        _Round(jnp.int32(0), no, nothing),
+    ).selection
+    return selection._replace(candidates=jax.vmap(unravel)(selection.candidates))
+
+
+def _search(
+    key: PRNGKeyArray, spec: Spec, landscape: Landscape, growth: Array, search: CMAES
+) -> Selection:
+    """One round, in the landscape's coordinates."""
+    origin = jnp.zeros_like(landscape.axes[0])
+    unit_axes = jnp.eye(origin.size, dtype=origin.dtype)
+
+    @jax.jit
+    def look(u: Array) -> tuple[Moments, Moments, Outlook]:
+        everything = landscape.moments_at(u)
+        objective = jax.tree.map(lambda x: x[0], everything)
+        terms = jax.tree.map(lambda x: x[1:], everything)
+        return objective, terms, outlook(spec, terms, growth)
+
+    objective, _, here = look(origin)
+    # Differences far below the sampling error are not worth searching for.
+    cost_tolerance = 0.02 * objective.sd / jnp.sqrt(objective.count) + 1e-5 * abs(objective.mean)
+    cost_tolerance = jnp.nan_to_num(cost_tolerance, posinf=0)
+    unit = jnp.where(jnp.isfinite(here.margin) & (here.margin > 0), here.margin, abs(here.estimate))
+    unit = jnp.where((unit > 0) & (unit < _HUGE), unit, 1)
+
+    def score(u: Array, cautious: ArrayLike = True) -> tuple[Array, Array]:
+        objective, terms, ahead = look(u)
+        if spec.method == "classic":
+            violation = jnp.sum(jnp.clip(ahead.estimate + ahead.margin, 0, _HUGE))
+        else:
+            violation = _shortfall(ahead, unit, cautious)
+        return jnp.where(jnp.isfinite(terms.mean).all(), violation, jnp.nan), -objective.mean
+
+    if spec.method == "classic":
+        tolerance = (0.01 * jnp.min(unit), cost_tolerance)
+        first, evaluations = evolve(key, score, origin, unit_axes, search, tolerance)
+        candidates = first.point[None]
+    else:
+
+        def find_end(start: Array, cautious: Array) -> tuple[Array, tuple[Best, Array]]:
+            steps = jnp.where(cautious, unit_axes, unit_axes / 4)
+            tolerance = (0.004, cost_tolerance)
+            found = evolve(key, lambda u: score(u, cautious), start, steps, search, tolerance)
+            return found[0].point, found
+
+        last, (ends, counts) = lax.scan(find_end, origin, jnp.array([True, False]))
+        first, evaluations = jax.tree.map(lambda x: x[0], ends), counts.sum(dtype=jnp.int32)
+        candidates = _rungs(lambda u: score(u, False), first.point, last)
+    _, terms, ahead = look(first.point)
+    hopeful = jnp.all(ahead.estimate + ahead.width <= 0)
+    return Selection(candidates, jnp.isfinite(first.cost), hopeful, terms, evaluations)
+
+
+def _shortfall(ahead: Outlook, unit: Array, cautious: ArrayLike) -> Array:
+    """0 with every margin in hand, up to 1 as the worst one runs out, and more once violated.
+
+    A violation is measured in a fixed unit, or the search could shrink it by adding variance.
+    """
+    excess = jnp.sum(jnp.clip(ahead.estimate / unit, 0, _HUGE))
+    missing = jnp.max(jnp.nan_to_num(1 + ahead.estimate / ahead.margin, nan=1, neginf=0))
+    return jnp.where(excess <= 0, jnp.where(cautious, jnp.clip(missing, 0, 1), 0), 1 + excess)
+
+
+def _rungs(
+    score: Score, first: Float[Array, " dims"], last: Float[Array, " dims"]
+) -> Float[Array, "rungs dims"]:
+    """Even steps from `first` towards `last`, as far as the candidate rows satisfy the constraints."""
+    fractions = jnp.linspace(0, 1, RUNGS, dtype=first.dtype)
+
+    def shorten(reach: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        points = first + (reach * fractions)[:, None] * (last - first)
+        violation, cost = jax.vmap(score)(points)
+        unsafe = ~(violation <= 0)
+        reach *= jnp.where(unsafe.any(), fractions[jnp.argmax(unsafe)], 1)
+        return reach, (points, jnp.where(jnp.isfinite(violation + cost), cost, jnp.inf))
+
+    points, cost = (x[-1] for x in lax.scan(shorten, fractions[-1], length=2)[1])
+    # A rung that is no better than an earlier one repeats it.
+    improves = cost <= lax.cummin(cost)
+    return points[lax.cummax(jnp.where(improves & jnp.isfinite(cost), jnp.arange(RUNGS), 0))]

@@ -1,0 +1,151 @@
+"""A problem in the form that the engine compiles: checked, studied, and a pytree."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from seldojax.bounds import Bound, Support
+from seldojax.bounds.ttest import check_delta
+from seldojax.constraints.constraint import Constraint
+from seldojax.constraints.formula import Formula
+from seldojax.constraints.measure import Measure
+from seldojax.errors import InputError, suggestion
+from seldojax.numerics.functions import RowFunction, analyse
+from seldojax.numerics.rows import Data, RowFn, Theta, as_floats, shaped_rows
+
+METHODS = ("default", "classic")
+STATIC = {"static": True}
+
+
+@dataclass(frozen=True)
+class Term:
+    """A measure whose functions have been studied."""
+
+    values: RowFunction
+    searched: RowFunction  # its smooth stand-in, if it has one
+    support: Support
+    bound: Bound | None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Check:
+    """One constraint. Its formula's k-th measure is the spec's term number `slots[k]`."""
+
+    formula: Formula
+    delta: Float[Array, ""]
+    slots: tuple[int, ...] = field(metadata=STATIC)
+    strict: bool = field(metadata=STATIC)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Spec:
+    checks: tuple[Check, ...]
+    terms: tuple[Term, ...] = field(metadata=STATIC)
+    objective: RowFunction | None = field(metadata=STATIC)
+    method: str = field(metadata=STATIC)
+
+    @property
+    def functions(self) -> list[RowFunction]:
+        of_terms = [function for term in self.terms for function in (term.values, term.searched)]
+        return of_terms if self.objective is None else [self.objective, *of_terms]
+
+    @property
+    def separable(self) -> bool:
+        """Whether the rows may be visited in chunks."""
+        return all(function.separable for function in self.functions)
+
+    @property
+    def closed(self) -> bool:
+        return all(function.closed for function in self.functions)
+
+    def terms_of(self, check: Check) -> list[Term]:
+        return [self.terms[slot] for slot in check.slots]
+
+
+def check_method(method: Any) -> None:
+    if not isinstance(method, str) or method not in METHODS:
+        raise InputError(f"There is no method {method!r}. {suggestion(method, METHODS)}")
+
+
+def make_spec(
+    f_hat: RowFn | None,
+    constraints: Sequence[Constraint],
+    deltas: Any,
+    method: str,
+    *,
+    theta: Theta,
+    data: Data,
+    counts: Iterable[int],
+) -> Spec:
+    """Study the functions as they act on `theta` and on `data` cut to each of these `counts`."""
+    check_method(method)
+    counts = sorted(set(counts))
+
+    def study(fn: RowFn, label: str, *, may_be_scalar: bool = False) -> RowFunction:
+        for count in counts:
+            _check_shape(fn, label, theta, shaped_rows(data, count), count, may_be_scalar)
+        return analyse(fn, theta, data, counts)
+
+    def term_of(measure: Measure, label: str) -> Term:
+        values = study(measure.fn, label)
+        searched = study(measure.smooth, f"smooth of {label}") if measure.smooth else values
+        if measure.where is not None:
+            where = study(measure.where, f"where of {label}")
+            values, searched = values.only(where), searched.only(where)
+        return Term(values, searched, measure.support, measure.bound)
+
+    terms: list[Term] = []
+    checks = []
+    for index, (constraint, delta) in enumerate(
+        zip(constraints, _deltas_for(deltas, len(constraints)), strict=True)
+    ):
+        slots = tuple(range(len(terms), len(terms) + len(constraint.measures)))
+        terms += [term_of(each, f"g_hats[{index}] ({each.name})") for each in constraint.measures]
+        checks.append(Check(constraint.formula, delta, slots, constraint.strict))
+    objective = None if f_hat is None else study(f_hat, "f_hat", may_be_scalar=True)
+    return Spec(tuple(checks), tuple(terms), objective, method)
+
+
+def _deltas_for(deltas: Any, count: int) -> list[Any]:
+    check_delta("Each delta", deltas)
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(deltas))
+    array = as_floats("deltas", deltas) if traced else np.asarray(deltas, float)
+    if array.shape not in ((), (count,)):
+        given = f"{array.size}" if array.ndim == 1 else f"an array of shape {array.shape}"
+        raise InputError(
+            f"deltas must be one number, or one for each of the {count} g_hats, but has {given}"
+        )
+    return [array if array.ndim == 0 else array[index] for index in range(count)]
+
+
+def _check_shape(
+    fn: RowFn, label: str, theta: Theta, data: Data, count: int, may_be_scalar: bool
+) -> None:
+    if not callable(fn):
+        raise InputError(f"{label} must be a function of (theta, data), not {type(fn).__name__}")
+    try:
+        output = jax.eval_shape(lambda *args: fn(*args), theta, data)
+    except jax.errors.JAXTypeError as error:
+        raise InputError(
+            f"{label} cannot be traced by JAX. Write it with jax.numpy, and with jnp.where in"
+            " place of `if`."
+        ) from error
+    except jax.errors.NonConcreteBooleanIndexError as error:
+        raise InputError(
+            f"{label} indexes with a boolean mask, which JAX cannot trace. To use only some rows,"
+            " pass seldojax.measure(fn, where=...)."
+        ) from error
+    shape = getattr(output, "shape", None)
+    if shape != (count,) and not (may_be_scalar and shape == ()):
+        wanted = "one number or one value per row" if may_be_scalar else "one value per row"
+        given = f"a {type(output).__name__}" if shape is None else f"shape {shape}"
+        raise InputError(f"{label} must return {wanted}, but for {count:,} rows it returns {given}")
+    if jnp.issubdtype(output.dtype, jnp.complexfloating):
+        raise InputError(f"{label} must return real numbers, but returns {output.dtype}")

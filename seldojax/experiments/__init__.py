@@ -1,0 +1,1 @@
+"""Experiments: plan many trials, run them, score their solutions, summarise and store."""

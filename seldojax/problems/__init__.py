@@ -1,0 +1,1 @@
+"""Problems to run experiments on."""

@@ -1,0 +1,56 @@
+"""Hello Seldonian, the tutorial problem of Thomas et al. (2019).
+
+Fit a line to X ~ N(0, 1), Y ~ N(X, 1) with the least mean squared error, while keeping that
+error from 1.25 to 2. The lower limit is there to conflict with the objective.
+"""
+
+import jax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from seldojax.numerics.least_squares import LeastSquaresFit
+from seldojax.problems.problem import Problem
+
+Line = Float[Array, " 2"]  # intercept and slope
+Points = tuple[Float[Array, " rows"], Float[Array, " rows"]]
+
+LEAST_MSE, MOST_MSE = 1.25, 2.0
+SIZES = tuple(2**power for power in range(5, 17))
+TRIALS = 1000
+TEST_SAMPLES = 65_536_000
+
+
+def sample(key: PRNGKeyArray, rows: int) -> Points:
+    x_key, noise_key = jax.random.split(key)
+    x = jax.random.normal(x_key, (rows,))
+    return x, x + jax.random.normal(noise_key, (rows,))
+
+
+def squared_errors(theta: Line, data: Points) -> Float[Array, " rows"]:
+    x, y = data
+    return (theta[0] + theta[1] * x - y) ** 2
+
+
+def f_hat(theta: Line, data: Points) -> Float[Array, ""]:
+    return -squared_errors(theta, data).mean()
+
+
+def mse_at_most_2(theta: Line, data: Points) -> Float[Array, " rows"]:
+    return squared_errors(theta, data) - MOST_MSE
+
+
+def mse_at_least_1_25(theta: Line, data: Points) -> Float[Array, " rows"]:
+    return LEAST_MSE - squared_errors(theta, data)
+
+
+fit_line = LeastSquaresFit(lambda data: data)
+
+PROBLEM = Problem(
+    sample=sample,
+    f_hat=f_hat,
+    g_hats=(mse_at_most_2, mse_at_least_1_25),
+    deltas=(0.1, 0.1),
+    init=fit_line,
+    baselines={"least_squares": fit_line},
+    loss_name="Mean squared error",
+    loss_lines=(LEAST_MSE, MOST_MSE),
+)
