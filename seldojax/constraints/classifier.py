@@ -15,6 +15,7 @@ from seldojax.errors import InputError
 from seldojax.numerics.rows import Data, RowFn, Theta, as_array, as_floats
 
 MAX_CLASSES = 1000
+_FOR_PROBABILITIES = '; for probabilities pass predicts="probabilities"'
 _SUM_TOLERANCE = 0.01  # half-precision probabilities do not sum to 1 more closely
 
 
@@ -41,7 +42,7 @@ class Classifier:
         decides, predicted = context.predicts == "decisions", context.predictions()
         target = None if context.target is None else context.require_target(name)
         source = target or (predicted if decides else None)
-        seen = list(context.classes or _labels_in(source))
+        seen = list(context.classes or _labels_in(source, "" if target else _FOR_PROBABILITIES))
         positive, classes = context.positive, None
         text = any(isinstance(each, str) for each in (seen[:1] or (positive, label)))
         zero_one = not text and set(seen) <= {0, 1}
@@ -96,7 +97,7 @@ class Classifier:
         if column.kind == "number":
             if self.text:
                 rule += ", or 0 or 1 once positive= names the label that 1 stands for"
-            rule += '; for probabilities pass predicts="probabilities"'
+            rule += _FOR_PROBABILITIES
         column.refuse_rows(~self._is_decision(column.exact), rule)
 
     def require_class(self, label: Value) -> Value:
@@ -138,9 +139,7 @@ class Classifier:
     def _decisions(self, theta: Theta, data: Data) -> Array:
         predicted = as_array("predict's value", self.predict(theta, data))
         if predicted.ndim == 2 and predicted.shape[1] > 1:
-            raise InputError(
-                'predict gave a matrix; for probabilities pass predicts="probabilities"'
-            )
+            raise InputError(f"predict gave a matrix{_FOR_PROBABILITIES}")
         return one_per_row("predict", predicted, data)
 
     def _probabilities(self, theta: Theta, data: Data) -> tuple[Array, Bool[Array, " rows"]]:
@@ -207,7 +206,8 @@ class Classifier:
         target = jnp.asarray(data[self.target])
         if self.decides:
             decisions = self._decisions(theta, data)
-            common = jnp.int32 if self.text else jnp.result_type(float)
+            floats = any(jnp.issubdtype(x.dtype, jnp.floating) for x in (decisions, target))
+            common = float if floats and not self.text else int
             right = decisions.astype(common) == target.astype(common)
             if self._takes_flags:
                 positive = compare(target, "==", encoded(self.require_positive("ACC")))
@@ -226,15 +226,14 @@ class Classifier:
         return jnp.where(valid, chances, jnp.nan)
 
 
-def _labels_in(column: Column | None) -> list[Value]:
+def _labels_in(column: Column | None, hint: str) -> list[Value]:
     if column is None or column.exact is None:
         return []
     if column.kind == "number" and column.exact.dtype.kind not in "biu":
-        rule = 'a class label is text or a whole number (predicts="probabilities" reads chances)'
-        column.refuse_rows(column.exact % 1 != 0, rule)
+        column.refuse_rows(column.exact % 1 != 0, f"a class label is text or a whole number{hint}")
     if len(column.values) > MAX_CLASSES:
         raise InputError(
-            f"column {column.name!r} has {len(column.values):,} labels; the limit is {MAX_CLASSES:,}"
+            f"column {column.name!r} has {len(column.values):,} labels, over {MAX_CLASSES:,}"
         )
     if column.kind == "number":
         large = compare(column.exact, ">", 2**24) | compare(column.exact, "<", -(2**24))

@@ -111,9 +111,7 @@ def plain(value: Any) -> Value:
         return composed(str(value))
     if isinstance(value, Integral | np.bool_):
         return int(value)
-    if not isinstance(value, Real) or not np.isfinite(float(value)):
-        if isinstance(value, Real) and np.isinf(float(value)):
-            return float(value)
+    if not isinstance(value, float | np.floating) or np.isnan(value):
         raise InputError(f"a value must be text or a number, not {value!r}")
     # The shortest decimal that gives a float32 is the number that was meant.
     return int(float(value)) if float(value).is_integer() else float(str(value))
@@ -135,16 +133,20 @@ def read_column(key: Any, source: Any) -> Column:
         return Column(key, "other", count_rows(nested), nested, holds="further columns")
     if hasattr(source, "factorize") and hasattr(source, "isna"):
         return _from_series(key, source)
+    array: Any
     try:
-        array = np.asarray(source)
+        on_device = isinstance(source, jax.Array) and source.ndim > 1
+        array = source if on_device else np.asarray(source)
     except jax.errors.TracerArrayConversionError:
-        array = as_array(label, source)  # type: ignore[assignment]
+        array = as_array(label, source)
     except ValueError as error:
         raise InputError(f"{label} is ragged: its entries differ in length") from error
     if array.ndim == 0:
         raise InputError(f"{label} must have one entry per row, but is one {type(source).__name__}")
     numeric = array.dtype.kind in "biuf" or jax.dtypes.issubdtype(array.dtype, np.floating)
     if array.ndim > 1:
+        if numeric and np.ma.is_masked(source):
+            array = np.where(source.mask, np.nan, array)
         held = _within_jax(array) if numeric else None
         return Column(key, "other", len(array), held, holds=f"an array of shape {array.shape}")
     if not isinstance(array, np.ndarray):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from seldojax.constraints import definitions
 from seldojax.constraints.catalogue import Catalogue
 from seldojax.constraints.context import Context, context
 from seldojax.constraints.definitions import DEFINITIONS, Definition
@@ -37,7 +38,7 @@ def resolve(spec: Spec, context: Context) -> Constraint:
         text, root, strict = str(spec), spec.expression(catalogue), False
     elif isinstance(spec, Measure) or callable(spec):
         g_hat = spec if isinstance(spec, Measure) else measure(spec)
-        if g_hat.name in DEFINITIONS and g_hat.fn.__module__ == Definition.__module__:
+        if g_hat.name in DEFINITIONS and g_hat.fn is getattr(definitions, g_hat.name):
             raise InputError(f'call {g_hat.name} first, as in {g_hat.name}("sex", 0.1)')
         return Constraint(f"{g_hat.name} <= 0", (g_hat,), Formula.of_one_measure())
     else:

@@ -157,7 +157,9 @@ def _groups_in(columns: Sequence[Column], complete: bool) -> Groups:
         )
     names = " by ".join(repr(column.name) for column in columns)
     _require_count(len(first_rows), f"{names} makes")
-    return tuple(sorted(tuple(column.value_at(row) for column in columns) for row in first_rows))
+    return tuple(
+        sorted(tuple(column.value_at(int(row)) for column in columns) for row in first_rows)
+    )
 
 
 def worst_pair(

@@ -20,7 +20,7 @@ ON_VALUES: dict[str, Callable[[Operands], Array]] = {
     "sub": lambda x: x[0] - x[1],
     "mul": lambda x: x[0] * x[1],
     "div": lambda x: x[0] / x[1],
-    "pow": lambda x: x[0] ** x[1],
+    "pow": lambda x: _raised(x[0], x[1]),
     "neg": lambda x: -x[0],
     "abs": lambda x: jnp.abs(x[0]),
     "exp": lambda x: jnp.exp(x[0]),
@@ -84,6 +84,8 @@ def _power(low: Operands, high: Operands) -> Interval:
 
 
 def _raised(base: Array, exponent: Array) -> Array:
-    """A power whose gradient is finite at a base that was cut at zero."""
+    """A power whose gradient is finite at a base that is negative or was cut at zero."""
     vanishes = (base == 0) & (exponent > 0)
-    return jnp.where(vanishes, 0, jnp.where(vanishes, 1, base) ** exponent)
+    fixed = jnp.where(base < 0, base, 1) ** lax.stop_gradient(exponent)
+    free = jnp.where(vanishes | (base < 0), 1, base) ** exponent
+    return jnp.where(vanishes, 0, jnp.where(base < 0, fixed, free))

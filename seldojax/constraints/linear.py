@@ -99,7 +99,7 @@ def _pieces(node: Expression, factor: float, supports: Sequence[Support]) -> lis
             if len(left) * len(right) > 4 * MAX_PIECES:
                 raise _NotLinear
             return _distinct(_sum(a, b) for a in left for b in right)
-        case "abs" if factor >= 0:
+        case "abs" if factor > 0:
             return _distinct(of(0, 1) + of(0, -1))
         case "max" | "min" if (factor >= 0) == (node.op == "max"):
             return _distinct(chain.from_iterable(of(at, 1) for at in range(len(node.operands))))
