@@ -24,7 +24,7 @@ _EARLY_STOP_GAIN = 0.12  # the share of the width that stopping at the best mome
 class _Game(NamedTuple):
     """Running totals. Shortfalls are from the sample mean, in units of the range."""
 
-    count: Array
+    seen: Array
     shortfall: Array
     squares: Array
     stakes: Array
@@ -50,8 +50,13 @@ class Betting:
         variance = (moments.sd / span) ** 2
         room = jnp.clip((support.high - moments.mean) / span, 0, 1)
         # The bet that a quarter of the rows suggest stands for all of them.
-        stake, _ = _stake(count / 4, room * count / 4, variance * count / 4, evidence / count)
-        width = -jnp.expm1(-evidence / count) / stake + (0.5 - _EARLY_STOP_GAIN) * stake * variance
+        stake, expected = _stake(
+            count / 4, room * count / 4, variance * count / 4, evidence / count
+        )
+        # Values at the ends of the range, as their variance reveals, make a large stake dearer.
+        at_ends = variance / (variance + jnp.maximum(room * (1 - room) - variance, 0) + 1e-12)
+        cost = (1 + at_ends * (stake * expected) ** 2) / 2 - _EARLY_STOP_GAIN
+        width = -jnp.expm1(-evidence / count) / stake + cost * stake * variance
         return moments.mean + support.span * width
 
 
@@ -87,7 +92,7 @@ def _play(sample: Sample, evidence: Array) -> Float[Array, ""]:
         shortfall = (mean - jnp.clip(values, support.low, support.high)) * per_span
         shortfall, mask = _blocks(jnp.where(mask, shortfall, 0)), _blocks(mask)
         counts = jnp.sum(mask, axis=1, dtype="int32")
-        count = game.count + jnp.cumsum(counts)
+        count = game.seen + jnp.cumsum(counts)
         sums = jnp.stack([shortfall.sum(axis=1), (shortfall**2).sum(axis=1)])
         so_far = jnp.stack([game.shortfall, game.squares])[:, None]
         totals = jnp.cumsum(jnp.concatenate([so_far, sums], axis=1), axis=1)

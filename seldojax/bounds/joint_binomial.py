@@ -47,14 +47,14 @@ def binomial_test(
     spacing = (ceiling[-1] + depth[-1]) / (_KNOTS - 1)
     knots = spacing * jnp.arange(-1, _KNOTS + 1, dtype=dtype) - depth[-1]
     log_odds = upper_log_odds(
-        jnp.stack([census.highs, census.count - census.highs])[..., None],
-        census.count[:, None],
+        jnp.stack([census.highs, census.sizes - census.highs])[..., None],
+        census.sizes[:, None],
         jnp.concatenate([split, knots]),
     )
     ends = jnp.stack([low, -high])[..., None], jnp.stack([high, -low])[..., None]
     limits = mean_at(log_odds, *ends)  # on each mean and on its negative, at each z-score
     alone, curves = limits[..., :most_terms], _raised_over_curve(limits[..., most_terms:])
-    sensitivity = (high - low) * lax.rsqrt(census.count.astype(dtype))
+    sensitivity = (high - low) * lax.rsqrt(census.sizes.astype(dtype))
     overlaps = (census.shared > 0)[terms[:, :, None], terms[:, None, :]]
     overlaps &= ~jnp.eye(most_terms, dtype=bool)
 

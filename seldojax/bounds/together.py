@@ -14,7 +14,7 @@ from seldojax.numerics.rows import Data
 
 
 class Census(NamedTuple):
-    count: Int[Array, " K"]
+    sizes: Int[Array, " K"]
     highs: Int[Array, " K"]  # values nearer the top of their support than its bottom
     shared: Float[Array, "K K"]  # rows that both samples select
     status: Float[Array, " K"]  # to add to a bound: 0, inf if empty, NaN if a value is unsound

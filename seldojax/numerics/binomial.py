@@ -54,7 +54,7 @@ def _beta_quantile(a: Array, b: Array, z: Array) -> Array:
     target = jnp.log(erfc(z / math.sqrt(2)) / 2) - log_peak
     tolerance = math.sqrt(jnp.finfo(z.dtype).eps) * spread + 8 * jnp.finfo(z.dtype).eps
 
-    def newton_step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def newton_step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         steps, _, offset = state
         # The parts of these that are linear in the offset cancel exactly.
         rise, fall = jnp.expm1(complement * offset), jnp.expm1(-mean * offset)

@@ -90,7 +90,7 @@ def _invert_tail(tail: Array, nu: Array, wanted: Array) -> Array:
     fixed_target = lax.stop_gradient(target)
     tolerance = 0.3 * math.sqrt(jnp.finfo(tail.dtype).eps)
 
-    def newton_step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def newton_step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         steps, _, log_s, _ = state
         growth = jnp.logaddexp(0, 2 * log_s)  # log(1 + s^2)
         power = (nu + 1) / 2
