@@ -24,9 +24,10 @@ from seldojax.numerics.student_t import tinv
 from seldojax.problems.problem import Problem
 from seldojax.search.cma import cma_es
 from seldojax.search.optimize import maximize, minimize
+from seldojax.sweeps import sweep
 
 if TYPE_CHECKING:
-    from seldojax.sweeps import summarise, sweep
+    from seldojax.experiments.tables import summarise
 
 __all__ = [
     "InputError",
@@ -63,9 +64,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Sweeps need pandas and matplotlib, which are slow to import."""
-    if name in ("summarise", "sweep"):
-        from seldojax import sweeps
+    if name == "summarise":  # it needs pandas, which is slow to import
+        from seldojax.experiments.tables import summarise
 
-        return getattr(sweeps, name)
+        return summarise
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,12 +1,16 @@
 """The command line: arguments and printing only."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import seldojax as sj
+from seldojax.algorithm.spec import METHODS
 from seldojax.errors import InputError, printable
+from seldojax.problems import tutorial
 
 BAD_INPUT = 2
 
@@ -21,10 +25,10 @@ def seldojax() -> None:
 @app.command()
 def reproduce(
     out: Annotated[Path, typer.Option(help="Folder for the tables and figures.", metavar="DIR")],
-    trials: Annotated[int, typer.Option(help="Trials at each data size.")] = 1000,
+    trials: Annotated[int, typer.Option(help="Trials at each data size.")] = tutorial.TRIALS,
     test_samples: Annotated[
         int, typer.Option(help="Fresh samples that every solution is scored on.")
-    ] = 65_536_000,
+    ] = tutorial.TEST_SAMPLES,
     seed: Annotated[int, typer.Option(help="Decides every random draw.")] = 0,
     method: Annotated[
         list[str] | None,
@@ -35,12 +39,7 @@ def reproduce(
     ] = True,
 ) -> None:
     """Run the Hello Seldonian experiment beside least squares, and draw its four figures."""
-    # Imported here, so that --help answers at once.
-    from seldojax.algorithm.spec import METHODS
-    from seldojax.problems import tutorial
-    from seldojax.sweeps import summarise, sweep
-
-    table = sweep(
+    table = sj.sweep(
         tutorial.PROBLEM,
         tutorial.SIZES,
         trials=trials,
@@ -52,11 +51,12 @@ def reproduce(
         progress=sys.stderr.isatty(),
     )
     shown = ["method", "m", "solution_rate", "loss", "failure_rate_1", "failure_rate_2"]
-    print(summarise(table)[shown].to_string(index=False, float_format="%.3f", na_rep="-"))
+    print(sj.summarise(table)[shown].to_string(index=False, float_format="%.3f", na_rep="-"))
     print(f"Tables and figures are in {printable(out)}")
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # importing and tracing make many objects and little garbage
     try:
         app()
     except InputError as error:

@@ -61,7 +61,9 @@ def save_figures(
     with matplotlib.rc_context({"font.size": 8, "pdf.fonttype": 42, "text.usetex": False}):
         names = figure_names(len(deltas))
         figures = [Figure(figsize=(3.5, 2.6)) for _ in names]
-        loss, solutions, *failures = (figure.add_axes((0.16, 0.16, 0.81, 0.81)) for figure in figures)
+        loss, solutions, *failures = (
+            figure.add_axes((0.16, 0.16, 0.81, 0.81)) for figure in figures
+        )
         plot_loss(summary, loss, name=loss_name, lines=loss_lines)
         plot_solution_rate(summary, solutions)
         for number, (ax, delta) in enumerate(zip(failures, deltas, strict=True), start=1):

@@ -3,22 +3,20 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from seldojax.algorithm.status import Status
 from seldojax.errors import whole_number
 from seldojax.experiments import folder
 from seldojax.experiments.evaluation import evaluate
 from seldojax.experiments.plan import make_plan
-from seldojax.experiments.tables import summarise, trials_table
-from seldojax.experiments.trials import run_trials
+from seldojax.experiments.trials import Trials
 from seldojax.experiments.workers import Workers
-from seldojax.plots import save_figures
 from seldojax.problems.problem import Problem
 from seldojax.search.cma import CMAES
 
-__all__ = ["summarise", "sweep"]
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def sweep(
@@ -34,7 +32,7 @@ def sweep(
     collapse: bool = True,
     block_size: int | None = None,
     progress: bool = True,
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """Run each method and baseline `trials` times at each size, and score every solution.
 
     Args:
@@ -63,7 +61,11 @@ def sweep(
             if out is not None:
                 out, identity = Path(out).expanduser(), plan.identity()
                 folder.claim(out, identity, plan.trials)
-        outcomes = run_trials(plan, workers, block_size)
+            programs = Trials(plan, workers, block_size)
+            # pandas and matplotlib take a second to import, which now overlaps the compiling.
+            from seldojax.experiments.tables import summarise, trials_table
+            from seldojax.plots import save_figures
+        outcomes = programs.run()
         solutions = [each.theta[each.status == Status.FOUND] for each in outcomes.values()]
         table = trials_table(plan, outcomes, *evaluate(plan, workers, solutions))
     if out is not None:

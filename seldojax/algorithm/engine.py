@@ -1,21 +1,19 @@
-"""One run of the algorithm on rows that are already split. Single fits and sweeps share it."""
+"""From selected candidates to a result. Single fits and sweeps share it."""
 
 from dataclasses import fields, replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, ArrayLike
 
 from seldojax.algorithm.result import Report, Result
-from seldojax.algorithm.status import Status
 from seldojax.algorithm.safety import Evidence, climb
-from seldojax.algorithm.selection import Selection, select
+from seldojax.algorithm.selection import Selection
 from seldojax.algorithm.spec import Spec
-from seldojax.numerics.rows import Rows, Theta
-from seldojax.search.cma import CMAES
+from seldojax.algorithm.status import Status
+from seldojax.numerics.rows import Rows
 
 LEAST_ROWS = 5  # two to select a candidate and three to test it
 _Z_LIKELY = 1.28  # the estimate of the rows needed aims at a 90% chance of passing
@@ -26,26 +24,17 @@ def count_candidate_rows(rows: Any) -> Any:
     return 2 * rows // 5
 
 
-@jax.default_matmul_precision("highest")
-def run(
-    key: PRNGKeyArray,
-    spec: Spec,
-    candidate_rows: Rows,
-    safety_rows: Rows,
-    start: Theta,
-    search: CMAES,
-    *,
-    may_collapse: bool,
-) -> Result:
-    selection = select(
-        key, spec, candidate_rows, safety_rows.count, start, search, may_collapse=may_collapse
-    )
+def conclude(spec: Spec, selection: Selection, safety_rows: Rows, rows: ArrayLike) -> Result:
+    """Test the selected candidates. `rows` counts the candidate rows too."""
     theta, evidence = climb(spec, selection.candidates, safety_rows)
-    report = make_report(spec, evidence, candidate_rows.count + safety_rows.count)
+    report = make_report(spec, evidence, rows)
     status = jnp.maximum(report.status, _status_of(selection, evidence))
     # The candidate rows' estimate is where the search aimed, so it says whether that is feasible.
     hoped = jnp.stack(
-        [check.formula.value(selection.moments.mean[np.array(check.slots)]) for check in spec.checks]
+        [
+            check.formula.value(selection.moments.mean[np.array(check.slots)])
+            for check in spec.checks
+        ]
     ).astype(report.estimates.dtype)
     needed = _rows_needed(report, 0.4 * hoped + 0.6 * report.estimates, np.sqrt(1 / 0.4))
     parts = {field.name: getattr(report, field.name) for field in fields(report)}

@@ -42,19 +42,25 @@ class Explanation:
         if self.table:
             rows = (_HEADINGS, *self.table)
             # A long constraint gets a line of its own, so that the numbers stay in view.
-            widths = [max(len(c) for c in column if len(c) <= 40) for column in zip(*rows, strict=True)]
+            widths = [
+                max(len(c) for c in column if len(c) <= 40) for column in zip(*rows, strict=True)
+            ]
             for name, *numbers, outcome in rows:
                 if len(name) > widths[0]:
                     lines.append(name)
                     name = ""
-                cells = [cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=False)]
+                cells = [
+                    cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=False)
+                ]
                 lines.append("  ".join([name.ljust(widths[0]), *cells, outcome]).rstrip())
             lines.append(_LEGEND)
         return "\n".join(lines)
 
     def html(self) -> str:
         def row(tag: str, cells: tuple[str, ...]) -> str:
-            first = f'<{tag} style="text-align:left;white-space:pre-wrap">{escape(cells[0])}</{tag}>'
+            first = (
+                f'<{tag} style="text-align:left;white-space:pre-wrap">{escape(cells[0])}</{tag}>'
+            )
             return f"<tr>{first}{''.join(f'<{tag}>{escape(c)}</{tag}>' for c in cells[1:])}</tr>"
 
         body = f"<p><b>{self.verdict}</b>: {escape(self.reason)}</p>"
@@ -103,7 +109,9 @@ def _reason(report: "Report") -> str:
                 f"About {rounded:,.0f} rows should be enough; there are {int(report.rows):,}."
             )
         elif np.any(report.estimates[failed] >= 0):
-            sentences.append("The estimate itself breaks the constraint, so more rows may not help.")
+            sentences.append(
+                "The estimate itself breaks the constraint, so more rows may not help."
+            )
         elif np.isinf(report.upper_bounds[failed]).any():
             sentences.append("The rows are too few to give a finite bound.")
     return " ".join([*sentences, report.note]).rstrip()

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from seldojax.algorithm.rules import bound_of, is_joint, side_deltas
 from seldojax.algorithm.spec import Check, Spec, Term
-from seldojax.bounds.joint import _is_termwise
+from seldojax.bounds.joint import is_termwise
 from seldojax.bounds.ttest import PREDICTION_INFLATION
 from seldojax.numerics.moments import Moments, safe_sqrt
 
@@ -80,7 +80,7 @@ def _joint_outlook(spec: Spec, check: Check, moments: Moments, growth: Array) ->
     assert linear is not None
     at, weights = linear.terms, jnp.asarray(linear.numerators, dtype)
     supports, bounds = [term.support for term in terms], [term.bound for term in terms]
-    pooled = not _is_termwise(supports, bounds, at.shape[1])
+    pooled = not is_termwise(supports, bounds, at.shape[1])
     delta = jnp.asarray(check.delta, dtype) / (1 if pooled else at.shape[1])
     future = replace(moments, count=moments.count * growth)
     below, above = _widths(spec, check, future, jnp.full(len(terms), delta))

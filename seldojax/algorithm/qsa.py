@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from seldojax.algorithm.engine import LEAST_ROWS, count_candidate_rows, run
+from seldojax.algorithm.engine import LEAST_ROWS, conclude, count_candidate_rows
 from seldojax.algorithm.inputs import check_search, labels_of, read_problem
 from seldojax.algorithm.result import Result
 from seldojax.algorithm.selection import select
@@ -163,7 +163,10 @@ def _qsa(
     candidate, safety = (take_rows(data, part) for part in split_rows(key, count_rows(data)))
     start = start if fit is None else as_theta(fit(candidate), "init")
     key = jax.random.fold_in(key, 1)
-    return run(key, spec, as_rows(candidate), as_rows(safety), start, search, may_collapse=collapse)
+    selection = select(
+        key, spec, as_rows(candidate), count_rows(safety), start, search, may_collapse=collapse
+    )
+    return conclude(spec, selection, as_rows(safety), count_rows(data))
 
 
 @jax.default_matmul_precision("highest")

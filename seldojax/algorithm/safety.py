@@ -10,12 +10,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seldojax.algorithm.status import Status
 from seldojax.algorithm.rules import upper_bound
 from seldojax.algorithm.spec import Check, Spec
+from seldojax.algorithm.status import Status
 from seldojax.bounds import Sample
 from seldojax.numerics.moments import Moments
 from seldojax.numerics.rows import Rows, Theta, count_rows, take_rows
+
+_RUNGS_AT_ONCE = 5  # they share each chunk while it is in the cache
 
 
 class Evidence(NamedTuple):
@@ -28,7 +30,7 @@ class Evidence(NamedTuple):
 
     @property
     def passed(self) -> Bool[Array, ""]:
-        return jnp.all(self.statuses == int(Status.FOUND))
+        return jnp.all(self.statuses == int(Status.FOUND), axis=-1)
 
 
 def examine(spec: Spec, theta: Theta, rows: Rows) -> Evidence:
@@ -89,20 +91,11 @@ def climb(spec: Spec, candidates: Theta, rows: Rows) -> tuple[Theta, Evidence]:
     Returns the last that passed or, if none did, the first. An unsafe candidate can be returned
     only if the first unsafe one passes, so each test may have the full delta.
     """
-    rungs = count_rows(candidates)
-    examine_rung = jax.jit(lambda rung: examine(spec, take_rows(candidates, rung), rows))
-    if rungs == 1:
-        return take_rows(candidates, 0), examine_rung(0)
-
-    def step(state: tuple[Array, Array, Evidence]) -> tuple[Array, Array, Evidence]:
-        rung, _, kept = state
-        evidence = examine_rung(rung)
-        keep = evidence.passed | (rung == 0)
-        kept = jax.tree.map(lambda new, old: jnp.where(keep, new, old), evidence, kept)
-        return rung + evidence.passed.astype(rung.dtype), evidence.passed, kept
-
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(examine_rung, jnp.int32(0)))
-    passes, _, evidence = lax.while_loop(
-        lambda state: state[1] & (state[0] < rungs), step, (jnp.int32(0), jnp.asarray(True), blank)
-    )
-    return take_rows(candidates, jnp.maximum(passes - 1, 0)), evidence
+    if count_rows(candidates) == 1:
+        theta = take_rows(candidates, 0)
+        return theta, examine(spec, theta, rows)
+    # Testing every rung keeps the shapes fixed. Whatever follows a failure is ignored.
+    together = _RUNGS_AT_ONCE if spec.separable else None
+    evidence = lax.map(lambda theta: examine(spec, theta, rows), candidates, batch_size=together)
+    passes = jnp.sum(lax.cummin(evidence.passed.astype(jnp.int32)))
+    return take_rows((candidates, evidence), jnp.maximum(passes - 1, 0))

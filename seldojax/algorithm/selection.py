@@ -37,6 +37,13 @@ class _Round(NamedTuple):
     selection: Selection  # with flat candidates
 
 
+def nothing_selected(spec: Spec, flat: Float[Array, " dims"]) -> Selection:
+    """The state before any search, with flat candidates."""
+    zeros, no = jnp.zeros(len(spec.terms), flat.dtype), jnp.asarray(False)
+    candidates = jnp.tile(flat, (1 if spec.method == "classic" else RUNGS, 1))
+    return Selection(candidates, no, no, Moments(zeros, zeros, zeros), jnp.int32(0))
+
+
 def select(
     key: PRNGKeyArray,
     spec: Spec,
@@ -68,15 +75,10 @@ def select(
         )
         return _Round(last.number + 1, ~changed.any(), selection)
 
-    zeros, no = jnp.zeros(len(spec.terms), flat.dtype), jnp.asarray(False)
-    rungs = 1 if spec.method == "classic" else RUNGS
-    nothing = Selection(
-        jnp.tile(flat, (rungs, 1)), no, no, Moments(zeros, zeros, zeros), jnp.int32(0)
-    )
     selection = lax.while_loop(
         lambda last: ~last.settled & (last.number < _MOST_ROUNDS),
         next_round,
-        _Round(jnp.int32(0), no, nothing),
+        _Round(jnp.int32(0), jnp.asarray(False), nothing_selected(spec, flat)),
     ).selection
     return selection._replace(candidates=jax.vmap(unravel)(selection.candidates))
 

@@ -37,7 +37,7 @@ def linear_test(
     dtype = stacked_moments(samples).mean.dtype
     delta = jnp.asarray(delta, dtype)
     supports = [sample.support for sample in samples]
-    if _is_termwise(supports, bounds, terms.shape[1]):
+    if is_termwise(supports, bounds, terms.shape[1]):
         test = termwise_test(samples, _own_bounds(supports, bounds), terms, delta)
     elif all(support.binary for support in supports):
         test = binomial_test(samples, terms, delta)
@@ -61,14 +61,15 @@ def linear_test_is_exact(
     supports: Sequence[Support], bounds: Sequence[Bound | None], most_terms: int
 ) -> bool:
     """Whether `linear_test` misses at most delta of the time for every distribution."""
-    if _is_termwise(supports, bounds, most_terms):
+    if is_termwise(supports, bounds, most_terms):
         return all(bound.exact for bound in _own_bounds(supports, bounds))
     return all(support.binary for support in supports)
 
 
-def _is_termwise(
+def is_termwise(
     supports: Sequence[Support], bounds: Sequence[Bound | None], most_terms: int
 ) -> bool:
+    """Whether each term is bounded alone on a share of delta, not pooled with the others."""
     if most_terms == 1 or any(bound is not None for bound in bounds):
         return True
     return all(s.bounded for s in supports) and not all(s.binary for s in supports)

@@ -16,7 +16,7 @@ PREDICTION_INFLATION = 2
 
 def check_delta(name: str, delta: ArrayLike) -> None:
     """Refuse a delta outside (0, 1). A traced one cannot be read; its bound comes out NaN."""
-    for value in jax.tree.leaves(delta):
+    for value in jax.tree.leaves(delta, is_leaf=lambda leaf: leaf is None):
         if isinstance(value, jax.core.Tracer):
             continue
         if np.asarray(value).dtype.kind not in "fiu" or not np.all(

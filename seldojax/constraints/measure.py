@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from seldojax.bounds.bound import Bound
 from seldojax.bounds.sample import Support
-from seldojax.constraints.quoting import printable
-from seldojax.errors import InputError
+from seldojax.errors import InputError, printable
 from seldojax.numerics.rows import RowFn
 
 

@@ -2,6 +2,8 @@
 
 import unicodedata
 
+from seldojax.errors import printable
+
 Value = str | int | float
 
 KEYWORDS = frozenset({"in", "not", "and", "or", "True", "False"})
@@ -10,11 +12,6 @@ KEYWORDS = frozenset({"in", "not", "and", "or", "True", "False"})
 def composed(text: str) -> str:
     """One spelling for text that looks the same: files may store an accent as a second mark."""
     return unicodedata.normalize("NFC", text)
-
-
-def printable(text: str) -> str:
-    """`text` with control characters escaped, so that it cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def quote_name(name: str) -> str:

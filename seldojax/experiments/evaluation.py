@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from seldojax.experiments import kernels
-from seldojax.experiments.plan import Plan
+from seldojax.experiments.plan import Plan, Stream
 from seldojax.experiments.workers import Workers
 from seldojax.numerics.collapse import collapse_pays, monomials
 from seldojax.numerics.functions import RowFunction, SharedFunctions
@@ -45,14 +45,17 @@ def evaluate(
     with workers.timing("compile"):
         collapsed = [s for s in shared.sources if _collapses(plan, s, len(thetas), len(groups))]
         general = [source for source in shared.sources if source not in collapsed]
-        draw = workers.compile(lambda index: plan.draw("test", index, rows), np.int32(0))
+        draw = workers.compile(
+            lambda index: plan.draw(Stream.TEST, index, rows), np.int32(0), hot=True
+        )
         scorers = [_by_moments(plan, workers, source, groups, data) for source in collapsed]
         scorers += [_directly(plan, workers, general, thetas, data)] if general else []
-        wait([draw, *(scorer.program for scorer in scorers)])
 
     def score_chunk(index: int) -> Any:
         chunk = workers.call("draw", draw, np.int32(index))
-        sums = [[workers.call("evaluate", s.program, chunk, call) for call in s.calls] for s in scorers]
+        sums = [
+            [workers.call("evaluate", s.program, chunk, call) for call in s.calls] for s in scorers
+        ]
         return jax.tree.map(lambda x: np.asarray(x, np.float64), sums)
 
     totals = None
@@ -77,7 +80,9 @@ def _chunking(plan: Plan, workers: Workers, sources: Sequence[RowFunction]) -> t
     per_row = plan.row_bytes + 8 * max(1 if s.separable else s.width for s in sources)
     most = min(_CPU_CHUNK_ROWS if workers.on_cpu else _GPU_CHUNK_ROWS, 2**25 // per_row + 1)
     chunks = math.ceil(plan.test_samples / most)
-    return chunks, kernels.ROW_MULTIPLE * math.ceil(plan.test_samples / chunks / kernels.ROW_MULTIPLE)
+    return chunks, kernels.ROW_MULTIPLE * math.ceil(
+        plan.test_samples / chunks / kernels.ROW_MULTIPLE
+    )
 
 
 def _collapses(plan: Plan, source: RowFunction, solutions: int, groups: int) -> bool:
@@ -98,7 +103,9 @@ def _by_moments(
     """Each group gets a frame of its own: one method's wild thetas must not cost another digits."""
     frames = [_frame(group) for group in groups if len(group)]
     calls = [(centre, axes) for centre, axes, _ in frames]
-    program = workers.compile(partial(kernels.sum_coefficients, source, plan.unravel), data, calls[0])
+    program = workers.compile(
+        partial(kernels.sum_coefficients, source, plan.unravel), data, calls[0]
+    )
 
     def finish(totals: list[Any]) -> np.ndarray:
         return np.concatenate(
@@ -133,7 +140,7 @@ def _directly(
     tile = min(most, 64 * math.ceil(len(thetas) / tiles / 64))
     padded = np.resize(thetas, (tiles, tile, thetas.shape[1]))
     calls = [jax.device_put(each.T) for each in padded]
-    program = workers.compile(partial(kernel, sources, plan.unravel), data, calls[0])
+    program = workers.compile(partial(kernel, sources, plan.unravel), data, calls[0], hot=True)
 
     def finish(totals: list[Any]) -> np.ndarray:
         means = [np.array([sums / count for sums, count in each]).T for each in totals]

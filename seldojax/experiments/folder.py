@@ -25,7 +25,9 @@ def claim(folder: Path, identity: dict[str, Any], trials: int) -> None:
     except OSError as error:
         raise InputError(f"Cannot write to the folder {name}: {error.strerror}") from error
     if not (folder / MANIFEST).exists():
-        taken = [file for file in _result_files(len(identity["deltas"])) if (folder / file).exists()]
+        taken = [
+            file for file in _result_files(len(identity["deltas"])) if (folder / file).exists()
+        ]
         if taken:
             raise InputError(f"{name} already holds a {taken[0]} of unknown origin. {_ADVICE}")
         return
@@ -33,13 +35,17 @@ def claim(folder: Path, identity: dict[str, Any], trials: int) -> None:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         format_version = manifest["format_version"]
         if format_version != FORMAT_VERSION:
-            raise InputError(f"{name} is in format {format_version!r}, not {FORMAT_VERSION}. {_ADVICE}")
+            raise InputError(
+                f"{name} is in format {format_version!r}, not {FORMAT_VERSION}. {_ADVICE}"
+            )
         changed = [key for key in identity if manifest["experiment"][key] != identity[key]]
         changed += ["trials (it has more)"] if manifest["trials"] > trials else []
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{name} holds a {MANIFEST} that is not seldojax's. {_ADVICE}") from error
     if changed:
-        raise InputError(f"{name} holds an experiment that differs in: {', '.join(changed)}. {_ADVICE}")
+        raise InputError(
+            f"{name} holds an experiment that differs in: {', '.join(changed)}. {_ADVICE}"
+        )
 
 
 def figure_names(constraints: int) -> list[str]:

@@ -33,15 +33,20 @@ def choose(
         return sum_in_lanes, _LANES
     rows = _pieces(data, separable).chunk
     per_theta = 16 * rows * sum(source.width for source in sources)
-    return sum_in_pieces, max(1, min(workers.bytes_each // per_theta, 256 if workers.on_cpu else 4096))
+    return sum_in_pieces, max(
+        1, min(workers.bytes_each // per_theta, 256 if workers.on_cpu else 4096)
+    )
 
 
-def sum_in_lanes(sources: Sequence[RowFunction], unravel: Unravel, data: Data, thetas: Thetas) -> Sums:
+def sum_in_lanes(
+    sources: Sequence[RowFunction], unravel: Unravel, data: Data, thetas: Thetas
+) -> Sums:
     """Thetas fill the vector lanes and rows go by one at a time, so nothing is reduced."""
     parts = jax.vmap(unravel, in_axes=1, out_axes=-1)(thetas)
 
     def one_row(row: Data) -> Sums:
-        return jax.vmap(lambda theta: _sums(sources, theta, row), in_axes=-1)(parts)
+        terms = jax.vmap(lambda theta: _terms(sources, theta, row), in_axes=-1)(parts)
+        return jax.tree.map(lambda x: x[:, 0], terms)
 
     def add_rows(total: Sums, rows: Data) -> tuple[Sums, None]:
         for index in range(_UNROLLED_ROWS):
@@ -56,11 +61,13 @@ def sum_in_lanes(sources: Sequence[RowFunction], unravel: Unravel, data: Data, t
     return _with_counts(lax.scan(add_piece, zeros, nested)[0], data)
 
 
-def sum_in_pieces(sources: Sequence[RowFunction], unravel: Unravel, data: Data, thetas: Thetas) -> Sums:
+def sum_in_pieces(
+    sources: Sequence[RowFunction], unravel: Unravel, data: Data, thetas: Thetas
+) -> Sums:
     rows = _pieces(data, all(source.separable for source in sources))
 
     def sums_at(flat: Array) -> Sums:
-        return rows.sum(lambda batch, _: _sums(sources, unravel(flat), batch))
+        return rows.sum_rows(lambda batch, _: _terms(sources, unravel(flat), batch))
 
     return _with_counts(jax.vmap(sums_at, in_axes=1)(thetas), data)
 
@@ -71,11 +78,11 @@ def sum_coefficients(
     """The totals of a quadratic source's coefficients about a centre, and the rows that counted."""
     centre, axes = frame
 
-    def sums(batch: Data, _: Array) -> tuple[Array, Any]:
+    def terms(batch: Data, _: Array) -> tuple[Array, Any]:
         origin = jnp.zeros_like(centre)
-        return _total(*coefficients(source, lambda u: unravel(centre + u @ axes), origin, batch))
+        return _counted(*coefficients(source, lambda u: unravel(centre + u @ axes), origin, batch))
 
-    return _with_counts([_pieces(data, source.separable).sum(sums)], data)[0]
+    return _with_counts([_pieces(data, source.separable).sum_rows(terms)], data)[0]
 
 
 def _pieces(data: Data, separable: bool) -> Rows:
@@ -85,14 +92,14 @@ def _pieces(data: Data, separable: bool) -> Rows:
     return Rows(data, 0, count, ROW_MULTIPLE if small else count)
 
 
-def _sums(sources: Sequence[RowFunction], theta: Theta, batch: Data) -> Sums:
-    return [_total(*source.read(theta, batch)) for source in sources]
+def _terms(sources: Sequence[RowFunction], theta: Theta, batch: Data) -> Sums:
+    return [_counted(*source.read(theta, batch)) for source in sources]
 
 
-def _total(values: Array, selected: Array | None) -> tuple[Array, Any]:
+def _counted(values: Array, selected: Array | None) -> tuple[Array, Any]:
     if selected is None:
-        return values.sum(axis=-1), None
-    return jnp.where(selected, values, 0).sum(axis=-1), selected.sum(dtype=jnp.int32)
+        return values, None
+    return jnp.where(selected, values, 0), selected.astype(jnp.int32)
 
 
 def _with_counts(sums: Sums, data: Data) -> Sums:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import jax
@@ -24,6 +25,14 @@ MOST_RUNS = 10**8  # trials times sizes
 MOST_TEST_SAMPLES = 10**12
 _EXAMPLE_ROWS = 4096  # enough to show the groups that text constraints may name
 _NAME = re.compile(r"[^\W_].{0,59}")  # a spreadsheet would run a name that starts with = + - or @
+
+
+class Stream(IntEnum):
+    """The separate uses of randomness."""
+
+    DATA = 0
+    SEARCH = 1
+    TEST = 2
 
 
 @dataclass(frozen=True)
@@ -50,12 +59,12 @@ class Plan:
     def row_bytes(self) -> int:
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.row))
 
-    def key(self, stream: str, index: Any) -> PRNGKeyArray:
+    def key(self, stream: Stream, index: Any) -> PRNGKeyArray:
         """A key that depends on nothing but the seed, its use, and a trial or chunk number."""
-        root = jax.random.fold_in(jax.random.key(self.seed), ("data", "search", "test").index(stream))
+        root = jax.random.fold_in(jax.random.key(self.seed), int(stream))
         return jax.random.fold_in(root, index)
 
-    def draw(self, stream: str, index: Any, rows: int) -> Data:
+    def draw(self, stream: Stream, index: Any, rows: int) -> Data:
         return _draw(self.problem, self.key(stream, index), rows)
 
     def identity(self) -> dict[str, Any]:
@@ -63,7 +72,9 @@ class Plan:
         problem, data = self.problem, shaped_rows(self.row, self.sizes[0])
 
         def digest_of(fit: Any) -> str:
-            return trace(lambda rows: fit(rows) if callable(fit) else as_theta(fit, "init"), data).digest
+            return trace(
+                lambda rows: fit(rows) if callable(fit) else as_theta(fit, "init"), data
+            ).digest
 
         return {
             "sizes": list(self.sizes),
@@ -107,7 +118,9 @@ def make_plan(
     seed = whole_number("seed", seed, 0, 2**32 - 1)
 
     example = jax.eval_shape(lambda: _draw(problem, jax.random.key(0), sizes[0]))
-    table = _draw(problem, jax.random.key(0), _EXAMPLE_ROWS) if needs_table(problem.g_hats) else None
+    table = (
+        _draw(problem, jax.random.key(0), _EXAMPLE_ROWS) if needs_table(problem.g_hats) else None
+    )
     constraints = read_constraints(problem.g_hats, table, complete=False, **problem.language)
     theta = _theta_of(problem.init, "init", shaped_rows(example, count_candidate_rows(sizes[0])))
     for name, fit in problem.baselines.items():
@@ -118,7 +131,13 @@ def make_plan(
     ends = (sizes[0], sizes[-1])
     counts = [n for m in ends for n in (count_candidate_rows(m), m - count_candidate_rows(m))]
     spec = make_spec(
-        problem.f_hat, constraints, problem.deltas, methods[0], theta=theta, data=example, counts=counts
+        problem.f_hat,
+        constraints,
+        problem.deltas,
+        methods[0],
+        theta=theta,
+        data=example,
+        counts=counts,
     )
     return Plan(
         problem=problem,
@@ -157,7 +176,8 @@ def _check_baseline(name: Any, fit: Any, theta: Theta, data: Data) -> None:
     if not callable(fit):
         raise InputError(f"Baseline {name!r} must be a function from data to a theta")
     ours, theirs = (
-        jax.tree.map(lambda leaf: str(leaf.shape), each) for each in (theta, _theta_of(fit, name, data))
+        jax.tree.map(lambda leaf: str(leaf.shape), each)
+        for each in (theta, _theta_of(fit, name, data))
     )
     if ours != theirs:
         raise InputError(f"Baseline {name!r} gives a theta of shape {theirs}, but init has {ours}")

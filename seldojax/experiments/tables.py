@@ -36,7 +36,9 @@ def trials_table(
     }
     for number in range(1, 1 + g.shape[1]):
         columns[f"g_{number}"] = scores[:, number]
-        columns[f"failed_{number}"] = found & ~(np.isfinite(scores[:, number]) & (scores[:, number] <= 0))
+        columns[f"failed_{number}"] = found & ~(
+            np.isfinite(scores[:, number]) & (scores[:, number] <= 0)
+        )
         columns[f"upper_bound_{number}"] = upper_bounds[:, number - 1]
     columns["evaluations"] = evaluations[:, 0]
     columns |= {f"theta_{index}": column for index, column in enumerate(theta.T)}
@@ -49,7 +51,12 @@ def summarise(trials: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for (method, m), group in trials.groupby(["method", "m"], sort=False):
         loss = group["loss"][group["found"]]
-        row = {"method": method, "m": m, "trials": len(group), "solution_rate": group["found"].mean()}
+        row = {
+            "method": method,
+            "m": m,
+            "trials": len(group),
+            "solution_rate": group["found"].mean(),
+        }
         row |= {"loss": loss.mean(skipna=False), "loss_se": loss.sem(skipna=False)}
         events = {f"failure_rate_{number}": group[f"failed_{number}"] for number in numbers}
         row |= {name: happened.mean() for name, happened in events.items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
-from seldojax.algorithm.engine import count_candidate_rows, run
+from seldojax.algorithm.engine import conclude, count_candidate_rows
+from seldojax.algorithm.selection import Selection, nothing_selected, select
 from seldojax.algorithm.spec import Spec
 from seldojax.algorithm.status import Status
-from seldojax.experiments.plan import Plan
+from seldojax.experiments.plan import Plan, Stream
 from seldojax.experiments.workers import Workers
 from seldojax.numerics.collapse import count_monomials
 from seldojax.numerics.least_squares import LeastSquaresFit
@@ -24,9 +25,11 @@ from seldojax.numerics.rows import Data, Rows, as_theta, chunk_rows, shaped_rows
 
 _MOST_TRIALS_ON_CPU = 64  # a wider block gains nothing, and waits longer for its slowest search
 
+Programs = dict[int, Future[Any]]  # by data size
+
 
 class Outcomes(NamedTuple):
-    """One method's trials. In the arrays that `run_trials` returns, axes start (size, trial)."""
+    """One method's trials. In the arrays that `Trials.run` returns, axes start (size, trial)."""
 
     status: Any
     theta: Any  # flat
@@ -34,76 +37,98 @@ class Outcomes(NamedTuple):
     evaluations: Any
 
 
-def run_trials(plan: Plan, workers: Workers, block_size: int | None) -> dict[str, Outcomes]:
-    width = min(block_size or _block_size(plan, workers), plan.trials)
-    largest = plan.sizes[-1]
-    ids = jax.ShapeDtypeStruct((width,), np.int32)
-    data, starts = jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype),
-        (shaped_rows(plan.row, largest), plan.flat_theta),
-    )
+class Trials:
+    """The trials' programs. They compile in the background from when this is made."""
 
-    def by_size(fn: Callable[..., Any], shared: bool, *args: Any) -> dict[int, Future[Any]]:
+    def __init__(self, plan: Plan, workers: Workers, block_size: int | None) -> None:
+        self.plan, self.workers = plan, workers
+        self.width = min(block_size or _block_size(plan, workers), plan.trials)
+        ids, data, starts = self._blocks_of(
+            (np.int32(0), shaped_rows(plan.row, plan.sizes[-1]), plan.flat_theta)
+        )
+        # Small programs come first, so that one core compiles while the other traces the search.
+        self.draw = workers.compile(partial(lax.map, partial(_draw, plan)), ids, hot=True)
+        self.init = self._fit_by_size(plan.problem.init, count_candidate_rows, data)
+        self.baselines = {
+            name: self._fit_by_size(fit, lambda m: m, data)
+            for name, fit in plan.problem.baselines.items()
+        }
+        keys = self._blocks_of(jax.eval_shape(lambda: jax.random.key(0)))
+        self.test, self.select = {}, {}
+        for name, spec in plan.specs.items():
+            blank = jax.eval_shape(partial(_nothing_selected, plan, spec))
+            self.test[name] = self._by_size(
+                partial(_test, spec), spec.separable, data, self._blocks_of(blank)
+            )
+        for name, spec in plan.specs.items():
+            self.select[name] = self._by_size(
+                partial(_select, plan, spec), spec.separable, keys, data, starts
+            )
+
+    def run(self) -> dict[str, Outcomes]:
+        """Each method's and baseline's outcomes."""
+        firsts = range(0, self.plan.trials, self.width)
+        blocks = list(self.workers.map(self._run_block, firsts, "trials"))
+        merged = jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, : self.plan.trials], *blocks)
+        return {name: merged[name] for name in (*self.select, *self.baselines)}
+
+    def _run_block(self, first: int) -> dict[str, Outcomes]:
+        ids = np.arange(first, first + self.width, dtype=np.int32)
+        keys, data = self.workers.call("draw", self.draw, ids)
+
+        def call(programs: Programs, size: int, *args: Any) -> Any:
+            return self.workers.call("search", programs[size], np.int32(size), *args)
+
+        by_size = []
+        for size in self.plan.sizes:
+            starts, outcomes = call(self.init, size, data), {}
+            for name, programs in self.select.items():
+                selection = call(programs, size, keys, data, starts)
+                outcomes[name] = call(self.test[name], size, data, selection)
+            for name, programs in self.baselines.items():
+                outcomes[name] = _untested(self.plan, call(programs, size, data))
+            by_size.append(outcomes)
+        return jax.tree.map(lambda *x: np.stack(x), *by_size)
+
+    def _blocks_of(self, tree: Any) -> Any:
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((self.width, *x.shape), x.dtype), tree)
+
+    def _by_size(self, fn: Callable[..., Any], shared: bool, *args: Any) -> Programs:
         """Programs of (m, *args): one for all sizes if m may be traced, and otherwise one each."""
 
         def compile_for(size: int | None) -> Future[Any]:
             def block(m: Array, *args: Any) -> Any:
                 return jax.vmap(partial(fn, size or m))(*args)
 
-            return workers.compile(block, np.int32(0), *args)
+            return self.workers.compile(block, np.int32(0), *args)
 
         common = compile_for(None) if shared else None
-        return {size: common or compile_for(size) for size in plan.sizes}
+        return {size: common or compile_for(size) for size in self.plan.sizes}
 
-    def fit_by_size(fit: Any, count: Callable[[Any], Any]) -> dict[int, Future[Any]]:
+    def _fit_by_size(self, fit: Any, count: Callable[[Any], Any], data: Data) -> Programs:
         shared = isinstance(fit, LeastSquaresFit) or not callable(fit)
-        return by_size(lambda m, data: _fit(plan, fit, data, count(m)), shared, data)
-
-    with workers.timing("compile"):
-        methods = {
-            name: by_size(partial(_trial, plan, spec), spec.separable, ids, data, starts)
-            for name, spec in plan.specs.items()
-        }
-        draw = workers.compile(partial(lax.map, lambda id: plan.draw("data", id, largest)), ids)
-        init = fit_by_size(plan.problem.init, count_candidate_rows)
-        baselines = {name: fit_by_size(fit, lambda m: m) for name, fit in plan.problem.baselines.items()}
-        wait([draw, *(p for each in (init, *methods.values(), *baselines.values()) for p in each.values())])
-
-    def run_block(first: int) -> dict[str, Outcomes]:
-        ids = np.arange(first, first + width, dtype=np.int32)
-        data = workers.call("draw", draw, ids)
-        by_size = []
-        for size in plan.sizes:
-            m = np.int32(size)
-            starts = workers.call("search", init[size], m, data)
-            outcomes = {
-                name: workers.call("search", programs[size], m, ids, data, starts)
-                for name, programs in methods.items()
-            }
-            for name, programs in baselines.items():
-                outcomes[name] = _untested(plan, workers.call("search", programs[size], m, data))
-            by_size.append(outcomes)
-        return jax.tree.map(lambda *x: np.stack(x), *by_size)
-
-    blocks = list(workers.map(run_block, range(0, plan.trials, width), "trials"))
-    merged = jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, : plan.trials], *blocks)
-    return {name: merged[name] for name in (*methods, *baselines)}
+        return self._by_size(lambda m, data: _fit(self.plan, fit, data, count(m)), shared, data)
 
 
-def _trial(plan: Plan, spec: Spec, m: int | Array, id: Array, data: Data, start: Array) -> Outcomes:
+def _draw(plan: Plan, trial: Array) -> tuple[PRNGKeyArray, Data]:
+    return plan.key(Stream.SEARCH, trial), plan.draw(Stream.DATA, trial, plan.sizes[-1])
+
+
+def _nothing_selected(plan: Plan, spec: Spec) -> Selection:
+    blank = nothing_selected(spec, plan.flat_theta)
+    return blank._replace(candidates=jax.vmap(plan.unravel)(blank.candidates))
+
+
+def _select(plan: Plan, spec: Spec, m: Any, key: Array, data: Data, start: Array) -> Selection:
     split = count_candidate_rows(m)
-    candidate_rows, safety_rows = (
-        _rows(data, low, high, chunked=spec.separable) for low, high in ((0, split), (split, m))
-    )
-    result = run(
-        plan.key("search", id),
-        spec,
-        candidate_rows,
-        safety_rows,
-        plan.unravel(start),
-        plan.search,
-        may_collapse=plan.collapse,
-    )
+    rows = _rows(data, 0, split, chunked=spec.separable)
+    theta = plan.unravel(start)
+    return select(key, spec, rows, m - split, theta, plan.search, may_collapse=plan.collapse)
+
+
+def _test(spec: Spec, m: Any, data: Data, selection: Selection) -> Outcomes:
+    rows = _rows(data, count_candidate_rows(m), m, chunked=spec.separable)
+    result = conclude(spec, selection, rows, m)
     theta = ravel_pytree(result.solution_or(jnp.nan))[0]
     return Outcomes(result.status, theta, result.upper_bounds, result.evaluations)
 

@@ -5,8 +5,9 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -35,6 +36,7 @@ class Workers:
         self._progress = progress
         self._x64 = bool(jax.config.jax_enable_x64)
         self._busy: Counter[str] = Counter()
+        self._compiling: list[Future[Any]] = []
         self._lock = threading.Lock()
         self._pool = ThreadPoolExecutor(self.count)
 
@@ -51,11 +53,19 @@ class Workers:
             return _CPU_BYTES // max(self.count, 8)
         return jax.local_devices()[0].memory_stats()["bytes_limit"] // (4 * self.count)
 
-    def compile(self, fn: Callable[..., Any], *args: Any) -> Future[Callable[..., Any]]:
-        """Trace `fn` now, and compile it in the background while the next one is traced."""
+    def compile(
+        self, fn: Callable[..., Any], *args: Any, hot: bool = False
+    ) -> Future[Callable[..., Any]]:
+        """Trace `fn` now, and compile it in the background while the next one is traced.
+
+        Only a `hot` program runs for long enough to repay the compiler's full effort.
+        """
+        options = _CPU_OPTIONS if hot else _CPU_OPTIONS | {"xla_backend_optimization_level": 1}
         with jax.default_matmul_precision("highest"):
             lowered = jax.jit(lambda *a: fn(*a)).lower(*args)
-        return self._submit(lambda: lowered.compile(_CPU_OPTIONS if self.on_cpu else None))
+        build = partial(lowered.compile, options if self.on_cpu else None)
+        self._compiling.append(self._pool.submit(self._in_scope, build))
+        return self._compiling[-1]
 
     def call(self, phase: str, program: Future[Callable[..., Any]], *args: Any) -> Any:
         """Run a program to its end, and count the time towards `phase`."""
@@ -66,8 +76,12 @@ class Workers:
             self._busy[phase] += time.perf_counter() - began
         return output
 
-    def map(self, task: Callable[[Item], Output], items: Iterable[Item], label: str) -> Iterator[Output]:
+    def map(
+        self, task: Callable[[Item], Output], items: Iterable[Item], label: str
+    ) -> Iterator[Output]:
         """Results in order. The wall time is shared among phases as the threads' time was."""
+        with self.timing("compile"):
+            wait(self._compiling)
         began = time.perf_counter()
         items = list(items)
         results = self._pool.map(lambda item: self._in_scope(lambda: task(item)), items)
@@ -81,9 +95,6 @@ class Workers:
         began = time.perf_counter()
         yield
         self.seconds[phase] += time.perf_counter() - began
-
-    def _submit(self, task: Callable[[], Output]) -> Future[Output]:
-        return self._pool.submit(self._in_scope, task)
 
     def _in_scope(self, task: Callable[[], Output]) -> Output:
         with jax.enable_x64(self._x64):  # the caller's setting is local to its thread

@@ -151,7 +151,9 @@ class SharedFunctions:
     def means(self, source_means: Any) -> Any:
         """Each function's mean, from the sources' means along the last axis."""
         dtype = source_means.dtype
-        return source_means[..., self.source_of] * self.scale.astype(dtype) + self.offset.astype(dtype)
+        return source_means[..., self.source_of] * self.scale.astype(dtype) + self.offset.astype(
+            dtype
+        )
 
     @classmethod
     def of(cls, functions: Sequence[RowFunction]) -> "SharedFunctions":

@@ -11,7 +11,11 @@ from seldojax.errors import InputError
 from seldojax.numerics.rows import Data, Rows, as_floats
 
 # A batch's values, and which of them count (None: all).
-Read = Callable[[Data], tuple[Float[Array, "*functions rows"], Bool[Array, "*#functions rows"] | None]]
+Read = Callable[
+    [Data], tuple[Float[Array, "*functions rows"], Bool[Array, "*#functions rows"] | None]
+]
+
+_FEW_VALUES = 6  # up to here, starting a matrix product costs more than doing it
 
 
 @jax.tree_util.register_dataclass
@@ -29,11 +33,6 @@ def safe_sqrt(x: Array) -> Array:
     return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
 
 
-def masked_sum(values: Array, mask: Array) -> Array:
-    """Sum over the last axis. A masked-out NaN is dropped, as a product with 0 would not do."""
-    return jnp.sum(jnp.where(mask, values, 0), axis=-1)
-
-
 def read_chunk(read: Read, batch: Data, mask: Array) -> tuple[Array, Array]:
     """A chunk's values, and a mask of those that are both in range and selected."""
     values, selected = read(batch)
@@ -45,10 +44,13 @@ def _pivot_and_scale(read: Read, rows: Rows, *, thorough: bool) -> tuple[Array, 
 
     def sums(batch: Data, mask: Array) -> tuple[Array, Array, Array]:
         values, mask = read_chunk(read, batch, mask)
-        count = jnp.sum(mask, axis=-1, dtype=jnp.int32)
-        return masked_sum(values, mask), masked_sum(jnp.abs(values), mask), count
+        values = jnp.where(mask, values, 0)  # a product with 0 would keep a NaN
+        return values, jnp.abs(values), mask.astype(jnp.int32)
 
-    total, size, count = rows.sum(sums) if thorough else sums(*rows.chunk_at(0))
+    if thorough:
+        total, size, count = rows.sum_rows(sums)
+    else:
+        total, size, count = (part.sum(axis=-1) for part in sums(*rows.chunk_at(0)))
     count = jnp.maximum(count, 1).astype(size.dtype)
     pivot, scale = total / count, size / count
     return jax.lax.stop_gradient((pivot, jnp.where(scale > 0, scale, 1)))
@@ -63,14 +65,14 @@ def moments_and_skewness(
     Unless `thorough`, the pivot comes from the first chunk, which saves a pass over the rows.
     """
     pivot, scale = _pivot_and_scale(read, rows, thorough=thorough)
+    per_scale = 1 / scale[..., None]
 
     def sums(batch: Data, mask: Array) -> tuple[Array, list[Array]]:
         values, mask = read_chunk(read, batch, mask)
-        deviation = (values - pivot[..., None]) * (1 / scale[..., None])
-        powers = [masked_sum(deviation**power, mask) for power in range(1, 4 if skewness else 3)]
-        return jnp.sum(mask, axis=-1, dtype=jnp.int32), powers
+        deviation = jnp.where(mask, (values - pivot[..., None]) * per_scale, 0)
+        return mask.astype(jnp.int32), [deviation**k for k in range(1, 4 if skewness else 3)]
 
-    count, (first, second, *third) = rows.sum(sums)
+    count, (first, second, *third) = rows.sum_rows(sums)
     count = jnp.broadcast_to(count.astype(pivot.dtype), pivot.shape)
     shift = first / count
     spread = safe_sqrt((second - first * shift) / jnp.maximum(count - 1, 1))
@@ -92,13 +94,15 @@ def covariance(
     """For k values on the same rows: their means, scales, scaled covariance, and the count."""
     pivot, scale = _pivot_and_scale(read, rows, thorough=thorough)
 
-    def sums(batch: Data, mask: Array) -> tuple[Array, Array, Array]:
+    def terms(batch: Data, mask: Array) -> tuple[Array, Array, Array]:
         values, mask = read_chunk(read, batch, mask)
         deviation = jnp.where(mask, (values - pivot[:, None]) * (1 / scale[:, None]), 0)
+        if len(deviation) <= _FEW_VALUES:
+            return deviation, deviation[:, None] * deviation, mask.astype(jnp.int32)
         products = jnp.matmul(deviation, deviation.T, precision="highest")
-        return deviation.sum(axis=1), products, jnp.sum(mask, dtype=jnp.int32)
+        return deviation, products[..., None], mask.astype(jnp.int32)
 
-    first, second, count = rows.sum(sums)
+    first, second, count = rows.sum_rows(terms)
     count = count.astype(pivot.dtype)
     shift = first / count
     scaled = (second - jnp.outer(first, shift)) / jnp.maximum(count - 1, 1)

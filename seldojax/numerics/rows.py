@@ -28,7 +28,11 @@ def as_array(name: str, value: Any) -> Array:
     if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool)):
         raise InputError(f"{name} must hold real numbers or booleans, but holds {value.dtype}")
     narrowed = jax.dtypes.canonicalize_dtype(value.dtype)
-    if narrowed != value.dtype and narrowed.kind in "iu" and np.any(value.astype(narrowed) != value):
+    if (
+        narrowed != value.dtype
+        and narrowed.kind in "iu"
+        and np.any(value.astype(narrowed) != value)
+    ):
         raise InputError(f"{name} has integers too large for {narrowed}; convert them to floats")
     return jnp.asarray(value)
 
@@ -104,7 +108,7 @@ def shaped_rows(data: Data, count: int) -> Data:
 
 def chunk_rows() -> int:
     """Rows per chunk: enough to fill a CPU's vector lanes from cache, or to occupy a GPU."""
-    return 512 if jax.default_backend() == "cpu" else 8192
+    return 256 if jax.default_backend() == "cpu" else 8192
 
 
 @dataclass(frozen=True)
@@ -153,3 +157,11 @@ class Rows:
         shapes = jax.eval_shape(term, *self.chunk_at(0))
         zeros = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
         return lax.fori_loop(0, (self.count + self.chunk - 1) // self.chunk, add_chunk, zeros)
+
+    def sum_rows(self, term: Callable[[Data, Array], Total]) -> Total:
+        """Like `sum`, for a term whose arrays still have their last axis of rows.
+
+        Each place in the chunk keeps a total of its own until the end, which on a CPU is twice as
+        fast as reducing every chunk.
+        """
+        return jax.tree.map(lambda x: x.sum(axis=-1, dtype=x.dtype), self.sum(term))

@@ -59,7 +59,9 @@ def is_separable(graphs: Mapping[int, Graph]) -> bool:
     def agree(ours: Node, theirs: Node, rows: int) -> bool:
         if ours in divisors:
             return math.isclose((ours.number or 0) / PROBE_ROWS, (theirs.number or 0) / rows)
-        return ours.op == theirs.op and (kinds[ours] is not _Kind.FREE or ours.digest == theirs.digest)
+        return ours.op == theirs.op and (
+            kinds[ours] is not _Kind.FREE or ours.digest == theirs.digest
+        )
 
     return all(
         len(graph.nodes) == len(probe.nodes)
@@ -75,7 +77,11 @@ def _kind(node: Node, inputs: list[_Kind]) -> _Kind:
         return _Kind.MIXED
     if row_axes:
         is_data = node.op == "argument" and node.params["position"] == 1
-        return _Kind.ROWS if is_data or (sources <= {_Kind.ROWS} and _keeps_rows(node)) else _Kind.MIXED
+        return (
+            _Kind.ROWS
+            if is_data or (sources <= {_Kind.ROWS} and _keeps_rows(node))
+            else _Kind.MIXED
+        )
     if not sources:
         return _Kind.FREE
     if sources == {_Kind.ROWS}:

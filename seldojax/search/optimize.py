@@ -84,7 +84,9 @@ def _minimize(key: PRNGKeyArray, fn: Pinned, start: Theta, settings: CMAES) -> O
         axes = measure_axes(lambda x: cost(x)[None, None], centre)
     else:
         axes = jnp.eye(centre.size, dtype=centre.dtype) * jnp.asarray(settings.sigma, centre.dtype)
-    best, evaluations = evolve(key, lambda x: (jnp.zeros(()), cost(x)), centre, axes, settings, (0, 0))
+    best, evaluations = evolve(
+        key, lambda x: (jnp.zeros(()), cost(x)), centre, axes, settings, (0, 0)
+    )
     return Optimum(
         unravel(best.point), jnp.where(jnp.isfinite(best.cost), best.cost, jnp.nan), evaluations
     )

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    if not os.environ.get("SELDOJAX_DATA"):
+        pytest.skip("SELDOJAX_DATA does not name the folder that holds gpa.csv")
+    return Path(os.environ["SELDOJAX_DATA"])
+
+
+@pytest.fixture
+def compiles():
+    """A list that grows by one for every program that XLA compiles during the test."""
+    seen = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
