@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from seldojax.numerics.collapse import collapse, collapse_pays
 from seldojax.numerics.functions import RowFunction, SharedFunctions, read_together
-from seldojax.numerics.moments import Moments, moments
+from seldojax.numerics.moments import Moments, moments, moments_and_skewness
 from seldojax.numerics.rows import Rows, Theta, count_rows
 from seldojax.search.cma import CMAES
 from seldojax.search.frame import measure_axes, sizes
@@ -24,6 +24,7 @@ class Landscape(NamedTuple):
 
     axes: Float[Array, "dims dims"]
     moments_at: Callable[[Float[Array, " dims"]], Moments]  # one entry for each function
+    skewness: Float[Array, " functions"]  # at the centre
     sizes_at: Callable[[Float[Array, " dims"]], Float[Array, " sources"]]
 
 
@@ -67,7 +68,11 @@ def survey(
         sd = sources.sd[shared.source_of] * abs(shared.scale).astype(u.dtype)
         return Moments(shared.means(sources.mean), sd, sources.count[shared.source_of])
 
-    return Landscape(axes, moments_at, lambda u: sizes(probe(centre + u @ axes)))
+    skewness = moments_and_skewness(
+        lambda batch: read_together(shared.sources, unravel(centre), batch), rows, thorough=False
+    )[1].astype(centre.dtype)
+    skewness = jnp.nan_to_num(skewness[shared.source_of]) * np.sign(shared.scale).astype(centre.dtype)
+    return Landscape(axes, moments_at, skewness, lambda u: sizes(probe(centre + u @ axes)))
 
 
 def _probe(

@@ -1,6 +1,7 @@
 """Predicting the safety test from the candidate rows. A poor prediction costs data, not safety."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,10 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from seldojax.algorithm.rules import bound_of, is_joint, side_deltas
-from seldojax.algorithm.spec import Check, Spec, Term
+from seldojax.algorithm.spec import Check, Spec
 from seldojax.bounds.joint import is_termwise
 from seldojax.bounds.ttest import PREDICTION_INFLATION
 from seldojax.numerics.moments import Moments, safe_sqrt
+from seldojax.numerics.rows import take_rows
 
 # The ladder's first rung keeps this many standard errors in hand, beyond the test's own width.
 Z_POWER = 3
@@ -26,70 +28,82 @@ class Outlook(NamedTuple):
     margin: Float[Array, " inequalities"]  # the width, with room for bad luck
 
 
-def outlook(spec: Spec, moments: Moments, growth: Array) -> Outlook:
-    """From each term's `moments`, for a test on `growth` times as many rows."""
+class _Side(NamedTuple):
+    """Distances from each measure's mean, downwards or upwards."""
+
+    width: Float[Array, " measures"]  # to where its bound should lie
+    noise: Float[Array, " measures"]  # one standard error of the safety mean about the candidate's
+
+
+def outlook(spec: Spec, moments: Moments, skewness: Array, growth: Array) -> Outlook:
+    """From each term's moments and rough skewness, for a test on `growth` times as many rows."""
     parts = []
     for check in spec.checks:
-        own = jax.tree.map(lambda x, check=check: x[np.array(check.slots)], moments)
+        own, own_skewness = take_rows((moments, skewness), np.array(check.slots))
+        side = partial(_side, spec, check, own, own_skewness, growth)
         predict = _joint_outlook if is_joint(spec, check) else _interval_outlook
-        parts.append(predict(spec, check, own, growth))
+        parts.append(predict(spec, check, own.mean, side))
     return jax.tree.map(lambda *entries: jnp.hstack(entries), *parts)
 
 
-def _widths(spec: Spec, check: Check, moments: Moments, deltas: Array) -> tuple[Array, Array]:
-    """How far below and above its mean each measure's bounds should lie."""
-
-    def width(term: Term, index: int, sign: int) -> Array:
-        own = Moments(sign * moments.mean[index], moments.sd[index], moments.count[index])
+def _side(
+    spec: Spec,
+    check: Check,
+    moments: Moments,
+    skewness: Array,
+    growth: Array,
+    deltas: Array,
+    sign: int,
+) -> _Side:
+    widths, noises = [], []
+    for at, term in enumerate(spec.terms_of(check)):
+        mean, sd, count = sign * moments.mean[at], moments.sd[at], moments.count[at]
         support = term.support if sign > 0 else -term.support
-        return bound_of(spec, term).predict(own, support, deltas[index]) - own.mean
-
-    terms = list(enumerate(spec.terms_of(check)))
-    below, above = (jnp.stack([width(term, at, sign) for at, term in terms]) for sign in (-1, 1))
-    return jnp.maximum(below, 0), jnp.maximum(above, 0)
-
-
-def _noise(terms: list[Term], moments: Moments, growth: Array) -> Array:
-    """The standard error of the gap between the candidate rows' mean and the safety rows'."""
-    spans = [term.support.high - term.support.low if term.support.bounded else 0 for term in terms]
-    # One more row at the far end of the range: an event not seen yet may still come.
-    unseen = np.square(spans).astype(moments.sd.dtype) / (moments.count + 1)
-    sd = jnp.where(unseen > 0, safe_sqrt(moments.sd**2 + unseen), moments.sd)
-    return sd * jnp.sqrt((1 + 1 / growth) / moments.count)
+        if support.bounded:
+            # One more row at the far end of the range: an event not seen yet may still come.
+            spread = safe_sqrt(sd**2 + support.span**2 / (count + 1))
+        else:
+            # A sample that misses a long tail understates both mean and sd. This is the
+            # Cornish-Fisher term for a t statistic, at two standard errors.
+            sd *= jnp.clip(1 + 0.75 * sign * skewness[at] / jnp.sqrt(count), 0.75, 1.5)
+            spread = sd
+        future = Moments(mean, sd, count * growth)
+        widths.append(bound_of(spec, term).predict(future, support, deltas[at]) - mean)
+        noises.append(spread * jnp.sqrt((1 + 1 / growth) / count))
+    return _Side(jnp.maximum(jnp.stack(widths), 0), jnp.stack(noises))
 
 
-def _interval_outlook(spec: Spec, check: Check, moments: Moments, growth: Array) -> Outlook:
-    mean, formula = moments.mean, check.formula
-    future = replace(moments, count=moments.count * growth)
-    below, above = _widths(spec, check, future, side_deltas(check).astype(mean.dtype))
-    estimate = jnp.nan_to_num(formula.value(mean), nan=jnp.finfo(mean.dtype).max)
+def _interval_outlook(spec: Spec, check: Check, mean: Array, side: Callable[..., _Side]) -> Outlook:
+    below, above = (side(side_deltas(check).astype(mean.dtype), sign) for sign in (-1, 1))
+    estimate = jnp.nan_to_num(check.formula.value(mean), nan=jnp.finfo(mean.dtype).max)
 
-    def reach(below: Array, above: Array) -> Array:
-        return jnp.nan_to_num(formula.upper(mean - below, mean + above), nan=jnp.inf) - estimate
+    def reach(down: Array, up: Array) -> Array:
+        upper = check.formula.upper(mean - down, mean + up)
+        return jnp.where(upper < jnp.inf, upper - estimate, jnp.inf)
 
     if spec.method == "classic":
-        margin = reach(PREDICTION_INFLATION * below, PREDICTION_INFLATION * above)
+        margin = reach(PREDICTION_INFLATION * below.width, PREDICTION_INFLATION * above.width)
         return Outlook(estimate, margin, margin)
-    room = Z_POWER * _noise(spec.terms_of(check), moments, growth)
-    return Outlook(estimate, reach(below, above), reach(below + room, above + room))
+    margin = reach(below.width + Z_POWER * below.noise, above.width + Z_POWER * above.noise)
+    return Outlook(estimate, reach(below.width, above.width), margin)
 
 
-def _joint_outlook(spec: Spec, check: Check, moments: Moments, growth: Array) -> Outlook:
+def _joint_outlook(spec: Spec, check: Check, mean: Array, side: Callable[..., _Side]) -> Outlook:
     """Measures are taken to be independent. The ladder absorbs the error where they share rows."""
-    linear, terms, dtype = check.formula.linear, spec.terms_of(check), moments.mean.dtype
+    linear, terms = check.formula.linear, spec.terms_of(check)
     assert linear is not None
-    at, weights = linear.terms, jnp.asarray(linear.numerators, dtype)
-    supports, bounds = [term.support for term in terms], [term.bound for term in terms]
-    pooled = not is_termwise(supports, bounds, at.shape[1])
-    delta = jnp.asarray(check.delta, dtype) / (1 if pooled else at.shape[1])
-    future = replace(moments, count=moments.count * growth)
-    below, above = _widths(spec, check, future, jnp.full(len(terms), delta))
-    widths = jnp.where(weights == 0, 0, abs(weights) * jnp.where(weights > 0, above[at], below[at]))
-    width = _length(widths) if pooled else widths.sum(axis=1)
-    noise = _length(weights * _noise(terms, moments, growth)[at])
-    estimate = jnp.sum(weights * moments.mean[at], axis=1) + jnp.asarray(linear.offsets, dtype)
+    at, weights = linear.terms, jnp.asarray(linear.numerators, mean.dtype)
+    termwise = is_termwise([t.support for t in terms], [t.bound for t in terms], at.shape[1])
+    delta = jnp.asarray(check.delta, mean.dtype) / (at.shape[1] if termwise else 1)
+    below, above = (side(jnp.full(len(terms), delta), sign) for sign in (-1, 1))
+    widths, noises = (
+        jnp.where(weights == 0, 0, weights * jnp.where(weights > 0, up[at], -down[at]))
+        for down, up in zip(below, above, strict=True)
+    )
+    estimate = jnp.sum(weights * mean[at], axis=1) + jnp.asarray(linear.offsets, mean.dtype)
+    width, noise = widths.sum(axis=1) if termwise else _length(widths), _length(noises)
     # With neither variation nor a declared range, the test can prove nothing.
-    width = jnp.where(noise > 0, width, jnp.inf)
+    width = jnp.where((noise > 0) | (weights == 0).all(axis=1), width, jnp.inf)
     return Outlook(estimate, width, width + Z_POWER * noise)
 
 

@@ -89,13 +89,16 @@ def _search(
     """One round, in the landscape's coordinates."""
     origin = jnp.zeros_like(landscape.axes[0])
     unit_axes = jnp.eye(origin.size, dtype=origin.dtype)
+    skewness = landscape.skewness[1:]
+    if spec.method == "classic":
+        skewness = jnp.zeros_like(skewness)
 
     @jax.jit
     def look(u: Array) -> tuple[Moments, Moments, Outlook]:
         everything = landscape.moments_at(u)
         objective = jax.tree.map(lambda x: x[0], everything)
         terms = jax.tree.map(lambda x: x[1:], everything)
-        return objective, terms, outlook(spec, terms, growth)
+        return objective, terms, outlook(spec, terms, skewness, growth)
 
     objective, _, here = look(origin)
     # Differences far below the sampling error are not worth searching for.
