@@ -39,7 +39,8 @@ def sweep(
         test_samples: the fresh rows that all solutions are scored on, rounded up to fill chunks.
         out: a folder for trials.parquet, summary.csv and the figures.
         search, collapse: as in `qsa`.
-        block_size: the trials to run at once. By default, as many as suit the memory.
+        block_size: the trials to run at once, rounded up to fill vector registers. By default, as
+            many as suit the memory. It does not change the results.
 
     Returns:
         A row per method, size and trial. `summarise` turns it into rates and mean losses.

@@ -135,7 +135,7 @@ def test_nan_and_infinity_never_pass_in_a_vmap_of_5000_trials(method):
 
 
 def test_scale_far_starts_and_cancellation():
-    """One compile: the trials differ in the constraint's scale, the start, the noise and a limit."""
+    """The trials differ in the constraint's scale, the start, the noise and the limit."""
     x, noise = DATA[0], DATA[1] - DATA[0]
 
     def trial(scale, start, sd, limit):
@@ -192,6 +192,7 @@ def test_the_steps_can_be_run_apart_in_float64():
         assert sj.safety_test(theta, (x[2000:], y[2000:]), g_hats, 0.1).passed
         errors = squared_errors(theta, np.arange(2000))
     margin = errors.std() * (1.282 / np.sqrt(3000) + 3 * np.sqrt(1 / 2000 + 1 / 3000))
+    margin *= 1 - 0.75 * np.sqrt(8 / 2000)  # the skewness of chi-square(1) narrows the lower side
     assert errors.mean() == pytest.approx(1.25 + margin, abs=0.002)
 
 

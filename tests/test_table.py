@@ -187,7 +187,6 @@ def test_a_million_rows_are_read_quickly():
     assert np.array_equal(data["array"], data["series"])
 
 
-@pytest.mark.outer
 def test_the_language_does_not_load_pandas():
     code = "import sys, seldojax.constraints.constraint; sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,6 +1,7 @@
 """Reading what a user passes as data, constraints and search."""
 
 from collections.abc import Mapping, Sequence
+from inspect import signature
 from typing import Any
 
 from seldojax.algorithm.result import Label
@@ -9,11 +10,12 @@ from seldojax.algorithm.spec import Spec
 from seldojax.constraints.constraint import Constraint, context, resolve
 from seldojax.constraints.measure import Measure
 from seldojax.constraints.table import Table
-from seldojax.errors import InputError
+from seldojax.errors import InputError, suggestion
 from seldojax.numerics.rows import Data, as_data
 from seldojax.search.cma import CMAES, cma_es
 
 MOST_CONSTRAINTS = 200
+_LANGUAGE = tuple(signature(context).parameters)[1:]
 
 
 def listed(g_hats: Any) -> list[Any]:
@@ -31,6 +33,8 @@ def needs_table(g_hats: Any) -> bool:
 
 def read_constraints(g_hats: Any, data: Any, **language: Any) -> list[Constraint]:
     """`language` holds the arguments of `context`."""
+    for name in language.keys() - _LANGUAGE:
+        raise InputError(f"There is no argument {name!r}. {suggestion(name, _LANGUAGE)}")
     named = isinstance(data, Mapping | Table) or hasattr(data, "columns")
     names = context(data if named else None, **language)
     return [resolve(each, names) for each in listed(g_hats)]

@@ -71,7 +71,9 @@ def survey(
     skewness = moments_and_skewness(
         lambda batch: read_together(shared.sources, unravel(centre), batch), rows, thorough=False
     )[1].astype(centre.dtype)
-    skewness = jnp.nan_to_num(skewness[shared.source_of]) * np.sign(shared.scale).astype(centre.dtype)
+    skewness = jnp.nan_to_num(skewness[shared.source_of]) * np.sign(shared.scale).astype(
+        centre.dtype
+    )
     return Landscape(axes, moments_at, skewness, lambda u: sizes(probe(centre + u @ axes)))
 
 

@@ -52,7 +52,7 @@ def qsa(
     """Maximise `f_hat`, and return a theta that breaks constraint i with chance at most delta i.
 
     Args:
-        key: shuffles the rows and drives the search. Trying keys until one passes voids the promise.
+        key: shuffles the rows and drives the search. Retrying with other keys voids the promise.
         data: a pytree whose leaves share a leading axis of independent rows, or a DataFrame.
         f_hat: `f_hat(theta, data)` is the utility, as one number or one value per row.
         g_hats: the constraints. Each is text, a named definition, a `measure`, or a function

@@ -95,9 +95,6 @@ class Result(Report):
 
         if fallback is None:
             return self.unsafe_candidate if self.found else None
-        try:
-            others = jax.tree.structure(self.unsafe_candidate).flatten_up_to(fallback)
-        except ValueError:
+        if np.isscalar(fallback) or getattr(fallback, "shape", None) == ():
             return jax.tree.map(lambda leaf: choose(leaf, fallback), self.unsafe_candidate)
-        leaves, structure = jax.tree.flatten(self.unsafe_candidate)
-        return jax.tree.unflatten(structure, map(choose, leaves, others))
+        return jax.tree.map(choose, self.unsafe_candidate, fallback)

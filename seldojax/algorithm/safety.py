@@ -1,7 +1,7 @@
 """The safety test. It runs the user's own functions on every safety row, and fails closed."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -46,9 +46,7 @@ def examine(spec: Spec, theta: Theta, rows: Rows) -> Evidence:
         for index, term in enumerate(spec.terms)
     ]
     moments = jax.tree.map(lambda *x: jnp.stack(x), *(sample.moments for sample in samples))
-    finite_theta = reduce(
-        jnp.logical_and, [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(theta)], True
-    )
+    finite_theta = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(theta)], bool).all()
     statuses, bounds, estimates = [], [], []
     for check in spec.checks:
         own = [samples[slot] for slot in check.slots]

@@ -1,6 +1,6 @@
 """Candidate selection: from the candidate rows alone, the sequence of thetas to test."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from seldojax.algorithm.outlook import Outlook, outlook
 from seldojax.algorithm.spec import Spec
 from seldojax.numerics.moments import Moments
 from seldojax.numerics.rows import Rows, Theta
-from seldojax.search.cma import CMAES, Best, Score, evolve
+from seldojax.search.cma import CMAES, Score, evolve
 
 RUNGS = 20
 _MOST_ROUNDS = 6
@@ -121,7 +121,7 @@ def _search(
         candidates = first.point[None]
     else:
 
-        def find_end(start: Array, cautious: Array) -> tuple[Array, tuple[Best, Array]]:
+        def find_end(start: Array, cautious: Array) -> tuple[Array, Any]:
             steps = jnp.where(cautious, unit_axes, unit_axes / 4)
             tolerance = (0.004, cost_tolerance)
             found = evolve(key, lambda u: score(u, cautious), start, steps, search, tolerance)
@@ -148,7 +148,7 @@ def _shortfall(ahead: Outlook, unit: Array, cautious: ArrayLike) -> Array:
 def _rungs(
     score: Score, first: Float[Array, " dims"], last: Float[Array, " dims"]
 ) -> Float[Array, "rungs dims"]:
-    """Even steps from `first` towards `last`, as far as the candidate rows satisfy the constraints."""
+    """Even steps from `first` towards `last`, while the candidate rows meet the constraints."""
     fractions = jnp.linspace(0, 1, RUNGS, dtype=first.dtype)
 
     def shorten(reach: Array, _: None) -> tuple[Array, tuple[Array, Array]]:

@@ -17,7 +17,7 @@ _ADVICE = "Choose another folder, or delete that one."
 
 
 def claim(folder: Path, identity: dict[str, Any], trials: int) -> None:
-    """Make sure, before any work, that the results can be written and that nothing would be lost."""
+    """Make sure, before any work, that results can be written and nothing would be lost."""
     name = printable(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)

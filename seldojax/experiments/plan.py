@@ -117,7 +117,7 @@ def make_plan(
     test_samples = whole_number("test_samples", test_samples, 1, MOST_TEST_SAMPLES)
     seed = whole_number("seed", seed, 0, 2**32 - 1)
 
-    example = jax.eval_shape(lambda: _draw(problem, jax.random.key(0), sizes[0]))
+    example = _example(problem, sizes[0])
     table = (
         _draw(problem, jax.random.key(0), _EXAMPLE_ROWS) if needs_table(problem.g_hats) else None
     )
@@ -162,6 +162,18 @@ def _draw(problem: Problem, key: PRNGKeyArray, rows: int) -> Data:
     return data
 
 
+def _example(problem: Problem, rows: int) -> Data:
+    """The shapes of the sampler's data."""
+    advice = "The sampler must draw its rows from the key, with jax.random"
+    try:
+        graph = trace(lambda key: _draw(problem, key, rows), jax.random.key(0))
+    except jax.errors.JAXTypeError as error:
+        raise InputError(f"{advice}, but JAX cannot trace it") from error
+    if all(node.op != "argument" for node in graph.nodes):
+        raise InputError(f"{advice}. This one would give every trial the same rows.")
+    return graph.out_shape
+
+
 def _theta_of(fit: Any, name: str, data: Data) -> Theta:
     return jax.eval_shape(lambda rows: as_theta(fit(rows) if callable(fit) else fit, name), data)
 
@@ -169,7 +181,8 @@ def _theta_of(fit: Any, name: str, data: Data) -> Theta:
 def _check_baseline(name: Any, fit: Any, theta: Theta, data: Data) -> None:
     if not isinstance(name, str) or not _NAME.fullmatch(name) or not name.isprintable():
         raise InputError(
-            f"A baseline's name must be 1 to 60 characters that start with a letter or digit, not {name!r}"
+            "A baseline's name must be 1 to 60 characters that start with a letter or digit,"
+            f" not {name!r}"
         )
     if name in METHODS:
         raise InputError(f"A baseline cannot be called {name!r}: that is a method's name")

@@ -24,6 +24,8 @@ from seldojax.numerics.least_squares import LeastSquaresFit
 from seldojax.numerics.rows import Data, Rows, as_theta, chunk_rows, shaped_rows, take_rows
 
 _MOST_TRIALS_ON_CPU = 64  # a wider block gains nothing, and waits longer for its slowest search
+# XLA rounds the trials that are left over from whole vector registers differently.
+_LANES = 16
 
 Programs = dict[int, Future[Any]]  # by data size
 
@@ -42,7 +44,7 @@ class Trials:
 
     def __init__(self, plan: Plan, workers: Workers, block_size: int | None) -> None:
         self.plan, self.workers = plan, workers
-        self.width = min(block_size or _block_size(plan, workers), plan.trials)
+        self.width = _block_size(plan, workers, block_size)
         ids, data, starts = self._blocks_of(
             (np.int32(0), shaped_rows(plan.row, plan.sizes[-1]), plan.flat_theta)
         )
@@ -158,7 +160,7 @@ def _untested(plan: Plan, thetas: Array) -> Outcomes:
     )
 
 
-def _block_size(plan: Plan, workers: Workers) -> int:
+def _block_size(plan: Plan, workers: Workers, wanted: int | None) -> int:
     """As many trials as fit one worker's memory, by a rough count of their largest arrays."""
     spec, dims = plan.spec, plan.flat_theta.size
     rows = min(chunk_rows(), plan.sizes[-1]) if spec.separable else plan.sizes[-1]
@@ -170,5 +172,6 @@ def _block_size(plan: Plan, workers: Workers) -> int:
     most = max(1, workers.bytes_each // per_trial)
     if workers.on_cpu:
         most = min(most, _MOST_TRIALS_ON_CPU)
-    blocks = workers.count * math.ceil(plan.trials / (most * workers.count))
-    return math.ceil(plan.trials / blocks)
+    lanes = min(_LANES, most)
+    share = math.ceil(plan.trials / workers.count)
+    return lanes * math.ceil(min(wanted or most // lanes * lanes, share) / lanes)

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 # One thread a program and a program a core is much faster than XLA's splitting of small loops.
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,
 }
@@ -32,10 +32,10 @@ class Workers:
         self.on_cpu = jax.default_backend() == "cpu"
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.count = min(cores or 1, _MOST_THREADS) if self.on_cpu else 2
-        self.seconds: Counter[str] = Counter()
+        self.seconds: defaultdict[str, float] = defaultdict(float)
         self._progress = progress
-        self._x64 = bool(jax.config.jax_enable_x64)
-        self._busy: Counter[str] = Counter()
+        self._x64 = jax.enable_x64.value
+        self._busy: defaultdict[str, float] = defaultdict(float)
         self._compiling: list[Future[Any]] = []
         self._lock = threading.Lock()
         self._pool = ThreadPoolExecutor(self.count)
@@ -86,8 +86,9 @@ class Workers:
         items = list(items)
         results = self._pool.map(lambda item: self._in_scope(lambda: task(item)), items)
         yield from tqdm(results, label, len(items), leave=False, disable=not self._progress)
-        share = (time.perf_counter() - began) / (self._busy.total() or 1)
-        self.seconds.update({phase: busy * share for phase, busy in self._busy.items()})
+        share = (time.perf_counter() - began) / (sum(self._busy.values()) or 1)
+        for phase, busy in self._busy.items():
+            self.seconds[phase] += busy * share
         self._busy.clear()
 
     @contextmanager

@@ -49,7 +49,7 @@ def coefficients(
     def slope(u: Array, along: Array) -> Array:
         return jax.jvp(values, (u,), (along,))[1]
 
-    def curvature(first: Array, second: Array) -> Array:
+    def curvature(first: Any, second: Any) -> Array:
         return jax.jvp(lambda u: slope(u, first), (origin,), (second,))[1]
 
     constant, selected = function.read(theta_at(origin), data)

@@ -40,7 +40,7 @@ def read_chunk(read: Read, batch: Data, mask: Array) -> tuple[Array, Array]:
 
 
 def _pivot_and_scale(read: Read, rows: Rows, *, thorough: bool) -> tuple[Array, Array]:
-    """A rough mean to subtract, against cancellation, and a size to divide by, against underflow."""
+    """A rough mean to subtract and a size to divide by, against cancellation and underflow."""
 
     def sums(batch: Data, mask: Array) -> tuple[Array, Array, Array]:
         values, mask = read_chunk(read, batch, mask)

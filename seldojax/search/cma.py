@@ -112,7 +112,7 @@ def evolve(
     """
     dims, dtype = start.size, start.dtype
     population = settings.population_for(dims)
-    strategy = _strategy(dims, population, bool(jax.config.jax_enable_x64))
+    strategy = _strategy(dims, population, jax.enable_x64.value)
     with jax.numpy_dtype_promotion("standard"):
         params = strategy.default_params
         standard = strategy.init(key, jnp.zeros(dims), params)
@@ -151,7 +151,7 @@ def evolve(
         converged = (run.calm >= _CALM_GENERATIONS) & (run.generation >= _LEAST_GENERATIONS)
         return ~converged & (run.generation < settings.generations_for(dims))
 
-    def run_once(index: ArrayLike, found: tuple[Best, Array]) -> tuple[Best, Array]:
+    def run_once(index: Array, found: tuple[Best, Array]) -> tuple[Best, Array]:
         best, evaluations = found
         steps = axes * jnp.exp2(jnp.asarray(index % 4, dtype))
         run = _Run(start, steps, standard.p_std, standard.p_c, jnp.int32(0), jnp.int32(0), best)
@@ -165,7 +165,7 @@ def evolve(
 
 @cache
 def _strategy(dims: int, population: int, x64: bool) -> Any:
-    """One instance per shape and precision: evosax compiles for each instance and never frees it."""
+    """One instance per shape and precision: evosax compiles for each and never frees it."""
     from evosax.algorithms import CMA_ES  # slow to import, and not every program searches
 
     with jax.ensure_compile_time_eval(), jax.numpy_dtype_promotion("standard"):

@@ -61,4 +61,6 @@ def measure_axes(probe: Probe, centre: Float[Array, " dims"]) -> Float[Array, "d
 def _turn(axes: Array, slopes: Array) -> Array:
     """Rotate the axes onto the principal directions of the functions' slopes along them."""
     directions = jnp.linalg.eigh(slopes @ slopes.T)[1]
-    return directions.T @ axes
+    # An eigenvector's sign hangs on rounding, and a flipped axis would mirror the whole search.
+    signs = jnp.where(jnp.cos(jnp.arange(len(axes), dtype=axes.dtype)) @ directions < 0, -1, 1)
+    return (directions * signs.astype(axes.dtype)).T @ axes

@@ -1,0 +1,120 @@
+"""Time `seldojax reproduce` as whole cold processes, beside the C++ baseline. Needs Linux and g++.
+
+python benchmarks/speed.py [--baseline-trials N] [--repeats N] [--memory]
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+TRIALS, TEST_SAMPLES = 1000, 65_536_000
+CLASSIC = ["--method", "classic"]
+JOBS = {
+    "classic": CLASSIC,
+    "classic and default": [],
+    "classic, --no-collapse": [*CLASSIC, "--no-collapse"],
+}
+LARGE_JOBS = {
+    "10 times the trials": ["--trials", str(10 * TRIALS)],
+    "10 times the test samples": ["--test-samples", str(10 * TEST_SAMPLES)],
+    "10 times the trials, --no-collapse": [
+        *JOBS["classic, --no-collapse"],
+        *("--trials", str(10 * TRIALS), "--test-samples", str(TEST_SAMPLES // 100)),
+    ],
+}
+# Without a cache folder, JAX compiles everything afresh.
+COLD = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
+
+
+def time_baseline(trials: int) -> float:
+    """The seconds for the full experiment. Training and scoring are scaled up from `trials`."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).with_name("tutorial_baseline.cpp"), f"{folder}/baseline"
+        subprocess.run(
+            ["g++", "-O3", "-march=native", "-fopenmp", source, "-o", program], check=True
+        )
+        output = subprocess.check_output(
+            [program, str(trials), str(TEST_SAMPLES)], stderr=subprocess.STDOUT, text=True
+        )
+    seconds = {name: float(value) for name, value in re.findall(r"(\w+)_s=([\d.]+)", output)}
+    return seconds["test_data"] + (seconds["train"] + seconds["evaluate"]) * TRIALS / trials
+
+
+def time_process(*arguments: str) -> tuple[float, float]:
+    """Wall seconds and peak gigabytes of a new Python process."""
+    began = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], env=COLD, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{arguments} failed")
+    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
+
+
+def time_job(options: list[str]) -> dict[str, float]:
+    imports = time_process("-c", "import os, seldojax.cli; os._exit(0)")[0]
+    with tempfile.TemporaryDirectory() as folder:
+        total, peak = time_process("-m", "seldojax", "reproduce", "--out", folder, *options)
+        seconds = json.loads(Path(folder, "manifest.json").read_text())["seconds"]
+        searches = pd.read_parquet(f"{folder}/trials.parquet").query("method != 'least_squares'")
+    phases = {"import": imports} | {
+        phase: seconds[phase] for phase in ("compile", "draw", "search", "evaluate")
+    }
+    return {
+        "total": total,
+        **phases,
+        "write": total - sum(phases.values()),
+        "peak GB": peak,
+        "fewest evaluations": searches["evaluations"].min(),
+    }
+
+
+def describe_machine() -> str:
+    cpu = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", cpu)
+    vectors = next((name for name in ("avx512f", "avx2") if name in cpu), platform.machine())
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else 'a CPU'} ({vectors}),"
+        f" Python {platform.python_version()}, jax {version('jax')}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--baseline-trials", type=int, default=100, help="1000 scales nothing")
+    parser.add_argument("--repeats", type=int, default=3, help="the median run is reported")
+    parser.add_argument("--memory", action="store_true", help="also run the larger jobs, once")
+    arguments = parser.parse_args()
+    print(describe_machine())
+    baseline = time_baseline(arguments.baseline_trials)
+    print(f"Baseline: {baseline:,.0f} s, from {arguments.baseline_trials} trials", flush=True)
+    rounds = [
+        {name: time_job(options) for name, options in JOBS.items()}
+        for _ in range(arguments.repeats)
+    ]
+    medians = {
+        name: sorted((each[name] for each in rounds), key=lambda run: run["total"])[
+            len(rounds) // 2
+        ]
+        for name in JOBS
+    }
+    table = pd.DataFrame(medians).T
+    table.insert(0, "times faster", baseline / table["total"])
+    print(table.round(2).to_string())
+    print(f"Both methods over classic: {table['total'].iloc[1] / table['total'].iloc[0]:.2f}")
+    if arguments.memory:
+        large = {name: time_job(options) for name, options in LARGE_JOBS.items()}
+        print(pd.DataFrame(large).T.round(2).to_string())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,207 @@
+"""How often an unsafe model is returned, where the constraint binds and the truth is known.
+
+python benchmarks/validity.py [--trials N] [--large-trials N]
+
+It exits with 1 if a guarantee that is called exact is shown to fail more often than delta.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import seldojax as sj
+
+DELTA = 0.05
+METHODS = ("default", "classic")
+SIZES, LARGE_SIZE = (30, 100, 300, 1000, 10_000), 1_000_000
+
+
+class Scenario(NamedTuple):
+    """Theta is one number. The objective pushes it up, and it is unsafe above `limit`."""
+
+    constraint: Any
+    limit: float
+    chance: Callable[..., Any] | None = None  # of a positive decision, from theta and the rows
+    exact: bool = True
+
+
+def share(theta: Any) -> Any:
+    return jnp.clip(theta, 0, 1)
+
+
+def sample(key: jax.Array, rows: int) -> dict[str, jax.Array]:
+    u, v = jax.random.uniform(key, (2, rows))
+    return {"u": u, "tiny": v < 0.05, "left": v < 0.6, "right": v > 0.4, "half": v < 0.5}
+
+
+def normal(data: Any) -> jax.Array:
+    return jax.scipy.special.ndtri(jnp.clip(data["u"], 1e-7, 1 - 1e-7))
+
+
+SCENARIOS = {
+    "Rare 0/1 event": Scenario("PR <= 0.01", 0.01, lambda t, d: t),
+    "Bounded skewed values": Scenario(
+        sj.measure(lambda t, d: share(t) * d["u"] ** 19 - 0.02, range=(-0.02, 0.98)), 0.4
+    ),
+    "Groups of 5% and 95%": Scenario(
+        "abs((PR | [tiny]) - (PR | [tiny == 0])) <= 0.3",
+        0.3,
+        lambda t, d: 0.05 + t * d["tiny"],
+    ),
+    "Overlapping groups": Scenario(
+        "abs((PR | [left]) - (PR | [right])) <= 0.2", 0.3, lambda t, d: 0.3 + t * ~d["right"]
+    ),
+    "Ratio of rates": Scenario(
+        sj.disparate_impact("half", 0.8, groups=[0, 1]), 0.16, lambda t, d: 0.8 - t * d["half"]
+    ),
+    "Product of rates, by intervals": Scenario(
+        "(PR | [half]) * (PR | [half == 0]) <= 0.09", 0.3, lambda t, d: t
+    ),
+    "Chi-square(1) values": Scenario(lambda t, d: t * normal(d) ** 2 - 0.5, 0.5, exact=False),
+    "Lognormal values": Scenario(lambda t, d: t * jnp.exp(normal(d) - 0.5) - 0.5, 0.5, exact=False),
+}
+
+
+def run_scenario(
+    scenario: Scenario, sizes: Sequence[int], trials: int, methods: Sequence[str] = METHODS
+) -> pd.DataFrame:
+    """For each method and size, the runs that found a solution and those whose one is unsafe."""
+    chance = scenario.chance
+    language = {"task": "classification", "predict": lambda t, d: d["u"] < chance(t, d)}
+    problem = sj.Problem(
+        sample,
+        lambda t, d: -((t - 1) ** 2),
+        [scenario.constraint],
+        DELTA,
+        init=scenario.limit / 2,
+        language=language if chance else {},
+    )
+    table = sj.sweep(problem, sizes, trials=trials, test_samples=1, methods=methods, progress=False)
+    table["unsafe"] = table["theta_0"] > scenario.limit
+    return table.groupby(["method", "m"], sort=False).agg(
+        trials=("found", "size"),
+        found=("found", "sum"),
+        unsafe=("unsafe", "sum"),
+        theta=("theta_0", "mean"),
+    )
+
+
+def worst_false_pass(rows: int, limit: float, method: str) -> float:
+    """The chance that `PR <= limit` passes at a true rate of `limit`, summed over every count."""
+    counts = np.arange(int(stats.binom.ppf(0.6, rows, limit)) + 1)  # a higher count cannot pass
+
+    def passes(count: jax.Array) -> jax.Array:
+        table = {"p": jnp.arange(rows) < count}
+        return sj.safety_test(
+            None, table, f"PR <= {limit}", DELTA, method=method, **BY_COLUMN
+        ).passed
+
+    counts = counts[counts >= stats.binom.ppf(1e-12, rows, limit)]
+    return float(stats.binom.pmf(counts, rows, limit) @ np.asarray(jax.lax.map(passes, counts)))
+
+
+def pair_passes(constraint: str, first: int, second: int, method: str) -> np.ndarray:
+    """Whether the test passes, for every pair of counts in groups `a` and `b` of these sizes."""
+    in_first = np.arange(first + second) < first
+    place = np.where(in_first, np.arange(first + second), np.arange(first + second) - first)
+
+    def passes(counts: jax.Array) -> jax.Array:
+        table = {"a": in_first, "b": ~in_first, "p": place < jnp.where(in_first, *counts)}
+        return sj.safety_test(None, table, constraint, DELTA, method=method, **BY_COLUMN).passed
+
+    pairs = np.indices((first + 1, second + 1)).reshape(2, -1).T
+    return np.asarray(jax.lax.map(passes, pairs)).reshape(first + 1, second + 1)
+
+
+def chance_of(passes: np.ndarray, first_rate: Any, second_rate: Any) -> np.ndarray:
+    first, second = (
+        stats.binom.pmf(np.arange(size), size - 1, np.reshape(rate, (-1, 1)))
+        for size, rate in zip(passes.shape, (first_rate, second_rate), strict=True)
+    )
+    return np.einsum("ri,ij,rj->r", first, passes, second)
+
+
+def worst_on_boundary(passes: np.ndarray, lower_rate: Callable[[Any], Any]) -> float:
+    """The highest chance of a pass where one group's rate is `lower_rate` of the other's."""
+    high = np.linspace(0, 1, 1001)
+    high = high[lower_rate(high) >= 0]
+    low = lower_rate(high)
+    return float(max(chance_of(passes, high, low).max(), chance_of(passes, low, high).max()))
+
+
+def miss_rate(values: np.ndarray, mean: float, method: str) -> float:
+    """How often the bound falls below the true mean, over the samples in `values`."""
+
+    def passes(one: jax.Array) -> jax.Array:
+        return sj.safety_test(mean, one, lambda t, x: x - t, DELTA, method=method).passed
+
+    return float(jax.vmap(passes)(values).mean())
+
+
+BY_COLUMN: dict[str, Any] = {"task": "classification", "predict": lambda t, d: d["p"]}
+GAP = "abs((PR | [a]) - (PR | [b])) <= {}"
+RATIO = "min((PR | [a]) / (PR | [b]), (PR | [b]) / (PR | [a])) >= 0.8"
+
+
+def single_tests(method: str) -> dict[tuple[str, bool], float]:
+    """By case and whether the default guarantee is exact, the chance of a false pass."""
+    rates = {
+        (f"1% event, {rows:,} rows", True): worst_false_pass(rows, 0.01, method)
+        for rows in (30, 100, 1000, 1_000_000)
+    }
+    for first, second, gap in ((450, 450, 0.1), (15, 300, 0.3), (15, 15, 0.5)):
+        passes = pair_passes(GAP.format(gap), first, second, method)
+        name = f"Gap of {gap}, groups of {first} and {second}"
+        rates[name, True] = worst_on_boundary(passes, lambda rate, gap=gap: rate - gap)
+        if first == 450:
+            print(f"{method} passes equal rates of 0.45: {chance_of(passes, 0.45, 0.45)[0]:.3f}")
+    passes = pair_passes(RATIO, 40, 300, method)
+    rates["Ratio of 0.8, groups of 40 and 300", True] = worst_on_boundary(passes, lambda r: 0.8 * r)
+    rng, shape = np.random.default_rng(0), (200_000, 100)
+    rates["Chi-square(1), 100 rows", False] = miss_rate(rng.chisquare(1, shape), 1.0, method)
+    rates["Lognormal, 100 rows", False] = miss_rate(rng.lognormal(size=shape), np.exp(0.5), method)
+    return rates
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--large-trials", type=int, default=128, help="at 1,000,000 rows")
+    arguments = parser.parse_args()
+    singles = pd.DataFrame({method: single_tests(method) for method in METHODS})
+    print("\n| One safety test | Default's guarantee | `default` | `classic` |")
+    print("| --- | --- | --- | --- |")
+    for (name, exact), (default, classic) in singles.iterrows():
+        print(f"| {name} | {'exact' if exact else 'approximate'} | {default:.4f} | {classic:.4f} |")
+    broken = [name for (name, exact), rate in singles["default"].items() if exact and rate > DELTA]
+
+    print("\n| Whole algorithm | Method |", *(f"{size:,} |" for size in (*SIZES, LARGE_SIZE)))
+    print("| --- " * (3 + len(SIZES)) + "|")
+    for name, scenario in SCENARIOS.items():
+        runs = pd.concat(
+            [
+                run_scenario(scenario, SIZES, arguments.trials),
+                run_scenario(scenario, [LARGE_SIZE], arguments.large_trials),
+            ]
+        )
+        for method in METHODS:
+            own = runs.xs(method)
+            cells = [
+                f"{r.unsafe / r.trials:.3f} ({r.found / r.trials:.2f}) |" for r in own.itertuples()
+            ]
+            print(f"| {name if method == METHODS[0] else ''} | `{method}` |", *cells, flush=True)
+        own = runs.xs("default")
+        if scenario.exact and any(own["unsafe"] > stats.binom.ppf(0.999, own["trials"], DELTA)):
+            broken.append(name)
+    sys.exit(f"Above delta: {broken}" if broken else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,189 @@
+import json
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from scipy import stats
+
+import seldojax as sj
+from seldojax import plots
+from seldojax.problems import tutorial
+
+SMALL = {"trials": 60, "test_samples": 300_000, "methods": ["classic"], "progress": False}
+SIZES = [100, 700, 2000]
+
+
+def exact_mse(trials):
+    return 1 + trials["theta_0"] ** 2 + (trials["theta_1"] - 1) ** 2
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("sweep")
+
+
+@pytest.fixture(scope="module")
+def trials(folder):
+    return sj.sweep(tutorial.PROBLEM, SIZES, out=folder, **SMALL)
+
+
+def test_solutions_are_scored_as_the_closed_form_says(trials):
+    assert len(trials) == 2 * 3 * 60
+    np.testing.assert_allclose(trials["loss"], exact_mse(trials), rtol=0.01)
+    np.testing.assert_allclose(trials["g_1"], trials["loss"] - 2, atol=1e-9)
+    np.testing.assert_allclose(trials["g_2"], 1.25 - trials["loss"], atol=1e-9)
+    assert trials["loss"].isna().equals(~trials["found"])
+    assert trials["failed_2"].equals(trials["loss"] < 1.25)
+    assert trials.query("method == 'classic'")["evaluations"].min() >= 102
+
+
+def test_results_do_not_depend_on_the_block_size_or_the_number_of_trials(trials):
+    other = sj.sweep(tutorial.PROBLEM, SIZES, block_size=7, **(SMALL | {"trials": 37}))
+    first = trials[trials["trial"] < 37].reset_index(drop=True)
+    scores = ["loss", "g_1", "g_2"]
+    assert other.drop(columns=scores).equals(first.drop(columns=scores))
+    np.testing.assert_allclose(other[scores], first[scores], atol=1e-6)
+
+
+def test_the_collapse_changes_nothing_but_rounding(trials):
+    other = sj.sweep(tutorial.PROBLEM, SIZES, collapse=False, **SMALL)
+    assert other["found"].equals(trials["found"])
+    np.testing.assert_allclose(other["loss"], trials["loss"], atol=0.02)
+    same = np.isclose(other["theta_0"], trials["theta_0"], atol=1e-5)
+    assert same[trials["found"]].mean() > 0.9
+    np.testing.assert_allclose(other["loss"][same], trials["loss"][same], atol=2e-5)
+
+
+def test_the_folder_holds_the_tables_and_four_figures(trials, folder):
+    pd.testing.assert_frame_equal(pd.read_parquet(folder / "trials.parquet"), trials)
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 1
+    for name in ("loss", "solution_rate", "failure_rate_1", "failure_rate_2"):
+        assert (folder / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (folder / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert len(list(folder.iterdir())) == 11
+
+
+def test_rates_carry_exact_intervals(trials, folder):
+    for row in pd.read_csv(folder / "summary.csv").itertuples():
+        group = trials[(trials["method"] == row.method) & (trials["m"] == row.m)]
+        assert row.loss == pytest.approx(group["loss"].mean(), nan_ok=True)
+        assert row.loss_se == pytest.approx(group["loss"].sem(), nan_ok=True)
+        for rate, column in (("solution_rate", "found"), ("failure_rate_2", "failed_2")):
+            interval = stats.binomtest(int(group[column].sum()), 60).proportion_ci()
+            assert getattr(row, rate) == pytest.approx(group[column].mean())
+            ends = (getattr(row, f"{rate}_low"), getattr(row, f"{rate}_high"))
+            assert ends == pytest.approx(interval, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("problem", "settings", "cause"),
+    [
+        ({}, {"seed": 1}, "seed"),
+        ({}, {"trials": 5}, "trials"),
+        ({"deltas": 0.05}, {}, "deltas"),
+        ({"f_hat": lambda t, d: 2 * tutorial.f_hat(t, d)}, {}, "functions"),
+    ],
+)
+def test_another_experiment_is_never_overwritten(trials, folder, problem, settings, cause):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(sj.InputError, match=f"differs in: {cause}"):
+        sj.sweep(replace(tutorial.PROBLEM, **problem), SIZES, out=folder, **(SMALL | settings))
+    assert before == {path: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "loss.png", "manifest.json"])
+def test_a_users_own_file_is_never_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(sj.InputError, match=name):
+        sj.sweep(tutorial.PROBLEM, SIZES, out=tmp_path, **SMALL)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_any_problem_with_text_constraints_a_pytree_and_plain_baselines():
+    """Group 1 is accepted below `bar`, and group 0 at a rate of 0.3."""
+
+    def sample(key, rows):
+        u, v = jax.random.uniform(key, (rows, 2)).T
+        return {"u": u, "group": (v < 0.4).astype(int), "wide": jnp.stack([u, v], axis=1)}
+
+    problem = sj.Problem(
+        sample,
+        f_hat=lambda t, d: -((d["wide"] @ jnp.array([1.0, 0.0]) + 1 - t["bar"]) ** 2),
+        g_hats=[sj.demographic_parity("group", 0.2, groups=[0, 1])],
+        deltas=0.1,
+        init={"bar": 0.3},
+        baselines={
+            "first row": lambda d: {"bar": d["u"][0]},
+            "broken": lambda d: {"bar": jnp.nan * d["u"][0]},
+        },
+        language={
+            "task": "classification",
+            "predict": lambda t, d: d["u"] < jnp.where(d["group"] == 1, t["bar"], 0.3),
+        },
+    )
+    trials = sj.sweep(problem, [600, 3000], trials=20, test_samples=400_000, progress=False)
+    bar = trials["theta_0"]
+    np.testing.assert_allclose(trials["g_1"], abs(bar - 0.3) - 0.2, atol=0.005)
+    np.testing.assert_allclose(trials["loss"], (1.5 - bar) ** 2 + 1 / 12, rtol=0.005)
+    largest = trials.query("method == 'default' and m == 3000")
+    assert largest["found"].all()
+    assert 0.45 < largest["theta_0"].mean() < 0.5
+    first = trials.query("method == 'first row'").pivot(
+        index="trial", columns="m", values="theta_0"
+    )
+    assert first[600].equals(first[3000])  # common random numbers
+    assert first[600].nunique() == 20
+    assert set(trials.query("method == 'broken'")["status"]) == {"non_finite"}
+
+
+def test_functions_of_all_the_rows_and_nan_in_the_test_samples():
+    def g_hat(theta, x):
+        return jnp.where(x > 4, jnp.nan, theta + (x - x.mean()) - 1)
+
+    problem = sj.Problem(
+        lambda key, rows: jax.random.normal(key, (rows,)), lambda t, x: t, [g_hat], 0.1, 0.0
+    )
+    trials = sj.sweep(problem, [50], **(SMALL | {"trials": 8}))
+    assert trials["found"].sum() >= 6
+    assert trials["failed_1"].equals(trials["found"])
+    np.testing.assert_allclose(trials["loss"], -trials["theta_0"], rtol=1e-4)
+
+
+def test_names_stay_text_in_figures(trials):
+    summary = sj.summarise(trials.replace({"method": {"classic": r"cost $\nope$ x"}}))
+    figure = Figure()
+    ax = plots.plot_loss(summary, figure.subplots(), name=r"$\nope$", lines=[1.25])
+    figure.draw_without_rendering()
+    assert ax.get_legend().get_texts()[0].get_text() == r"cost $\nope$ x"
+    assert ax.get_xscale() == "log"
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), summary["loss"][:3])
+
+
+@pytest.mark.parametrize(
+    ("problem", "settings", "cause"),
+    [
+        ({}, {"sizes": [3]}, "size must be from 5"),
+        ({}, {"sizes": []}, "at least one size"),
+        ({}, {"trials": 0}, "trials must be"),
+        ({}, {"trials": 10**12}, "trials must be"),
+        ({}, {"test_samples": 1e6}, "whole number"),
+        ({}, {"methods": ["least_squares"]}, "no method"),
+        (
+            {"sample": lambda key, rows: tutorial.sample(key, 9)},
+            {},
+            "asked for 100 rows but gave 9",
+        ),
+        ({"sample": lambda key, rows: np.random.default_rng(0).random((rows,))}, {}, "key"),
+        ({"baselines": {"=1+1": tutorial.fit_line}}, {}, "start with a letter"),
+        ({"baselines": {"classic": tutorial.fit_line}}, {}, "a method's name"),
+        ({"baselines": {"flat": lambda data: 0.0}}, {}, "theta of shape"),
+        ({"language": {"tsak": "regression"}}, {}, "Did you mean 'task'"),
+    ],
+)
+def test_bad_input_names_its_cause(problem, settings, cause):
+    with pytest.raises(sj.InputError, match=cause):
+        sj.sweep(replace(tutorial.PROBLEM, **problem), **({"sizes": SIZES} | SMALL | settings))
