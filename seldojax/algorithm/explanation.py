@@ -112,7 +112,7 @@ def _reason(report: "Report") -> str:
             sentences.append(
                 "The estimate itself breaks the constraint, so more rows may not help."
             )
-        elif np.isinf(report.upper_bounds[failed]).any():
+        elif np.inf in report.upper_bounds[failed].tolist():
             sentences.append("The rows are too few to give a finite bound.")
     return " ".join([*sentences, report.note]).rstrip()
 

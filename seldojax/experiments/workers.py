@@ -21,6 +21,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,
 }
+_LESS_EFFORT: dict[str, Any] = {"xla_backend_optimization_level": 1}
 _CPU_BYTES = 2**30  # for the working arrays of all threads together
 _MOST_THREADS = 16
 
@@ -60,7 +61,7 @@ class Workers:
 
         Only a `hot` program runs for long enough to repay the compiler's full effort.
         """
-        options = _CPU_OPTIONS if hot else _CPU_OPTIONS | {"xla_backend_optimization_level": 1}
+        options = _CPU_OPTIONS if hot else _CPU_OPTIONS | _LESS_EFFORT
         with jax.default_matmul_precision("highest"):
             lowered = jax.jit(lambda *a: fn(*a)).lower(*args)
         build = partial(lowered.compile, options if self.on_cpu else None)
