@@ -188,7 +188,7 @@ def test_text_g_hats_and_own_bounds_mix_in_one_fit():
         table.sort_values("région"),
         lambda theta, data: -((predict(theta, data) - data["y"]) ** 2),
         [
-            sj.equal_mean_error("région", 0.1),
+            sj.equal_mean_error("région", 0.06),
             "0 < Mean_Squared_Error < 1",
             sj.measure(overshoot, bound=Chebyshev(1.0)),
         ],
@@ -199,6 +199,71 @@ def test_text_g_hats_and_own_bounds_mix_in_one_fit():
         target="y",
     )
     theta = np.asarray(result.solution)
-    assert 0.44 < theta[1] < 0.51  # the true gap is slope - 0.4, and least squares has slope 0.88
+    assert 0.4 < theta[1] < 0.46  # the true gap is slope - 0.4, and least squares has slope 0.88
+    # The margin is out of reach and ignores the intercept, which must still serve the objective.
+    assert abs((predict(theta, table) - table["y"]).mean()) < 0.03
     assert result.guarantees == ("approximate", "approximate", "exact")
     assert result.upper_bounds[2] - result.estimates[2] == pytest.approx(180**-0.5, abs=1e-5)
+
+
+def test_an_array_changed_in_place_does_not_answer_for_an_equal_one():
+    x = np.random.default_rng(0).normal(1, 1, (500, 3)).astype(np.float32)
+
+    def tester(weights):
+        return lambda theta: sj.safety_test(theta, x, lambda t, rows: rows @ weights - t, 0.05)
+
+    weights = np.ones(3, np.float32)
+    assert not tester(weights)(0.0).passed
+    saved, weights[:] = weights.copy(), -1
+    assert tester(weights)(0.0).passed
+    estimates = jax.vmap(tester(saved))(jnp.zeros(1)).estimates
+    assert estimates[0, 0] == pytest.approx((x @ saved).mean())
+
+
+def test_sorted_rows_do_not_fool_the_betting_bound():
+    tables = np.sort(np.random.default_rng(0).random((2000, 186), np.float32))
+    g_hat = sj.measure(lambda theta, x: x - 0.5, range=(-0.5, 0.5))
+    passed = jax.vmap(lambda x: sj.safety_test(None, x, g_hat, 0.05).passed)
+    assert 0 < passed(tables).mean() <= 0.05
+    assert 0 < passed(tables[:, ::-1]).mean() <= 0.05
+
+
+def test_a_ratios_bound_is_the_least_threshold_that_passes():
+    table, ratio = decisions(100, 2), '(PR | [sex == "F"]) / (PR | [sex == "M"]) <= '
+    bound = 10 + certify(table, ratio + "10").upper_bounds[0]
+    assert certify(table, f"{ratio}{bound * 1.001}").passed
+    assert not certify(table, f"{ratio}{bound * 0.99}").passed
+
+
+def test_a_sum_of_rates_is_pooled_only_where_conditions_prove_the_groups_apart():
+    table = decisions(100, 100).assign(F=lambda t: t["sex"] == "F", M=lambda t: t["sex"] == "M")
+    unproved = certify(table, "(PR | [F]) + (PR | [M])").upper_bounds[0]
+    assert unproved == pytest.approx(2 * stats.beta.ppf(0.975, 101, 350), abs=1e-4)
+    assert certify(table, "(PR | [F]) + (PR | [F == 0])").upper_bounds[0] < unproved - 0.02
+
+
+def test_a_target_that_float32_would_blur_is_refused():
+    table = {"y": 1_700_000_000 + np.arange(100) % 50}
+    language = {"task": "regression", "predict": lambda t, d: t + 0 * d["y"], "target": "y"}
+    with pytest.raises(sj.InputError, match=r"'y'.*too coarse"):
+        sj.safety_test(1.7e9, table, "Mean_Squared_Error <= 300", 0.05, **language)
+
+
+def test_a_narrow_range_far_from_zero_is_still_enforced():
+    cost = sj.measure(lambda theta, data: data["p"], range=(1e7, 1e7 + 1))
+    table = {"p": np.full(100, 1e7 + 2)}
+    report = sj.certify(
+        table, "cost <= 2e7", task="regression", prediction="p", measures={"cost": cost}
+    )
+    assert report.status == sj.Status.OUT_OF_RANGE
+
+
+def test_predictions_that_depend_on_other_rows_are_not_called_exact():
+    language = {"task": "classification", "predict": lambda t, d: d["x"] > d["x"].mean()}
+    report = sj.safety_test(None, {"x": np.arange(99.0)}, "PR <= 0.9", 0.05, **language)
+    assert report.guarantees == ("approximate",)
+
+
+def test_a_zero_is_not_right_for_two_classes_at_once():
+    table = {"y": ["a", "b", "c"] * 100, "p": [1, 0, 0] * 100}
+    assert not certify(table, "ACC >= 0.9", target="y", positive="a").passed

@@ -27,14 +27,14 @@ GAP = [[1, -1], [-1, 1]]
 
 
 @functools.cache
-def compiled(supports, bounds):
+def compiled(supports, bounds, exclusive):
     def upper(values, masks, stop, terms, coefficients, delta):
         rows = Rows((values.T, masks.T), 0, stop, 128)
         samples = [
             Sample.over(lambda batch, k=k: (batch[0][:, k], batch[1][:, k]), rows, support)
             for k, support in enumerate(supports)
         ]
-        return linear_test(samples, bounds, terms, delta)(coefficients)
+        return linear_test(samples, bounds, terms, delta, exclusive=exclusive)(coefficients)
 
     return jax.jit(jax.vmap(upper, (0, None, None, None, None, None)))
 
@@ -49,7 +49,7 @@ def uppers(supports, groups, coefficients, *, starts=None, terms=None, delta=0.0
     matrix = np.zeros((2, size), np.float32)
     matrix[:, : np.shape(coefficients)[-1]] = coefficients
     terms = np.broadcast_to(terms or range(size), (2, size))
-    run = compiled(supports, bounds or (None,) * size)
+    run = compiled(supports, bounds or (None,) * size, exclusive=supports == RATES and not starts)
     found = []
     for first in range(0, len(groups[0]), TRIALS):
         values = np.full((TRIALS, size, PADDED), np.nan, np.float32)

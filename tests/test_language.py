@@ -291,3 +291,23 @@ def test_an_absurd_expression_is_refused_at_once(text):
     start = time.process_time()
     assert "at most" in complaint(text)
     assert time.process_time() - start < 1
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "exclusive"),
+    [
+        ("x == 1", "x == 2", True),
+        ("x in [1, 2]", "x != 2", False),
+        ("x == 2", "x != 2", True),
+        ("x < 2", "x >= 2", True),
+        ("x <= 2", "x >= 2", False),
+        ("x == 1", "x > 1", True),
+        ("x < 2", "x < 3", False),
+        ("x == 1", "z == 2", False),
+    ],
+)
+def test_conditions_prove_groups_apart_only_if_no_row_could_meet_both(first, second, exclusive):
+    table = {"x": [1, 2, 3], "z": [1, 2, 3], "p": [0, 1, 1]}
+    names = context(table, task="classification", prediction_column="p")
+    proved = resolve(f"(PR | [{first}]) + (PR | [{second}]) <= 1", names).exclusive
+    assert proved.tolist() == [[False, exclusive], [exclusive, False]]

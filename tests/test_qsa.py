@@ -249,3 +249,25 @@ def test_importing_is_light_and_changes_no_settings():
         "print([name for name in ('pandas', 'sklearn', 'matplotlib') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def test_decisions_that_flip_at_the_start_do_not_stall_the_search():
+    table = {"x": 570 + 100 * DATA[0], "y": DATA[1] > 0}
+
+    def score(theta, data):
+        return theta[0] + theta[1] * data["x"]
+
+    def log_likelihood(theta, data):
+        return -jnp.logaddexp(0, jnp.where(data["y"], -1, 1) * score(theta, data))
+
+    language = {"task": "classification", "target": "y", "predict": lambda t, d: score(t, d) > 0}
+    best = optimize.minimize(
+        lambda t: np.logaddexp(
+            0, np.where(table["y"], -1, 1) * (t[0] + t[1] * np.asarray(DATA[0], float))
+        ).mean(),
+        [0, 0],
+    )
+    for start in (0.0, 1e-9):
+        init = jnp.array([start, 0])
+        result = sj.qsa(KEY, table, log_likelihood, "FNR <= 0.5", 0.05, init=init, **language)
+        assert -log_likelihood(result.solution, table).mean() == pytest.approx(best.fun, abs=0.003)

@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import PRNGKeyArray
 
 from seldojax.algorithm.engine import make_report
 from seldojax.algorithm.inputs import labels_of, read_constraints, read_problem
 from seldojax.algorithm.result import Report
+from seldojax.algorithm.rules import depends_on_order
 from seldojax.algorithm.safety import examine
 from seldojax.algorithm.spec import Spec, make_spec
 from seldojax.constraints.constraint import Constraint
@@ -106,14 +108,19 @@ def _test(
     if rows < 2:
         raise InputError(f"data has too few rows: {rows}. A safety test needs at least 2.")
     spec = make_spec(None, constraints, deltas, method, theta=theta, data=data, counts=[rows])
-    order = np.random.default_rng(whole_number("seed", seed, 0, 2**32 - 1)).permutation(rows)
-    report = (_compiled_report if spec.closed else _report)(spec, theta, data, order)
+    key = jax.random.key(whole_number("seed", seed, 0, 2**32 - 1))
+    report = (_compiled_report if spec.closed else _report)(key, spec, theta, data)
     return replace(report, labels=labels_of(constraints, spec))
 
 
 @jax.default_matmul_precision("highest")
-def _report(spec: Spec, theta: Theta, data: Data, order: Int[Array, " rows"]) -> Report:
-    rows = Rows.whole(take_rows(data, order), chunked=spec.separable)
+def _report(key: PRNGKeyArray, spec: Spec, theta: Theta, data: Data) -> Report:
+    if depends_on_order(spec):
+        # Under one fixed shuffle, sorted tables of certain lengths would be unlucky for everyone.
+        words = [leaf.astype(jnp.float32).view(jnp.uint32) for leaf in jax.tree.leaves(data)]
+        key = jax.random.fold_in(key, sum(each.sum(dtype=jnp.uint32) for each in words))
+        data = take_rows(data, jax.random.permutation(key, count_rows(data)))
+    rows = Rows.whole(data, chunked=spec.separable)
     return make_report(spec, examine(spec, theta, rows), rows.count)
 
 

@@ -25,7 +25,10 @@ _REASONS = {
     ),
     Status.TOO_FEW_ROWS: "a group has too few rows",
     Status.OUT_OF_RANGE: "a value lies outside its declared range",
-    Status.NON_FINITE: "the data, theta, a delta or a function gave a NaN or an infinity",
+    Status.NON_FINITE: (
+        "the data, theta or a function gave a NaN or an infinity, or a delta, a class label or a"
+        ' prediction is not valid (probabilities need predicts="probabilities")'
+    ),
 }
 _HEADINGS = ("", "estimate", "upper bound", "delta", "guarantee", "safety rows", "")
 _LEGEND = "A constraint passes if the upper bound on its g is at most 0."
@@ -108,7 +111,7 @@ def _reason(report: "Report") -> str:
             sentences.append(
                 f"About {rounded:,.0f} rows should be enough; there are {int(report.rows):,}."
             )
-        elif np.any(report.estimates[failed] >= 0):
+        elif np.any(report.estimates[failed] > 0):
             sentences.append(
                 "The estimate itself breaks the constraint, so more rows may not help."
             )

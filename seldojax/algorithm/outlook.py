@@ -1,5 +1,6 @@
 """Predicting the safety test from the candidate rows. A poor prediction costs data, not safety."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -55,10 +56,13 @@ def _side(
     deltas: Array,
     sign: int,
 ) -> _Side:
+    alike = defaultdict(list)  # predicted together, so that more groups do not lengthen the program
+    for index, term in enumerate(spec.terms_of(check)):
+        alike[bound_of(spec, term), term.support if sign > 0 else -term.support].append(index)
     widths, noises = [], []
-    for at, term in enumerate(spec.terms_of(check)):
+    for (bound, support), indices in alike.items():
+        at = np.array(indices)
         mean, sd, count = sign * moments.mean[at], moments.sd[at], moments.count[at]
-        support = term.support if sign > 0 else -term.support
         if support.bounded:
             # One more row at the far end of the range: an event not seen yet may still come.
             spread = safe_sqrt(sd**2 + support.span**2 / (count + 1))
@@ -68,9 +72,10 @@ def _side(
             sd *= jnp.clip(1 + 0.75 * sign * skewness[at] / jnp.sqrt(count), 0.75, 1.5)
             spread = sd
         future = Moments(mean, sd, count * growth)
-        widths.append(bound_of(spec, term).predict(future, support, deltas[at]) - mean)
+        widths.append(bound.predict(future, support, deltas[at]) - mean)
         noises.append(spread * jnp.sqrt((1 + 1 / growth) / count))
-    return _Side(jnp.maximum(jnp.stack(widths), 0), jnp.stack(noises))
+    order = np.argsort(np.concatenate(list(alike.values())))
+    return _Side(jnp.maximum(jnp.concatenate(widths), 0)[order], jnp.concatenate(noises)[order])
 
 
 def _interval_outlook(spec: Spec, check: Check, mean: Array, side: Callable[..., _Side]) -> Outlook:

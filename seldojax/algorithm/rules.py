@@ -1,6 +1,6 @@
 """Which test a method applies to a constraint, and the upper bound that it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,10 +8,19 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from seldojax.algorithm.spec import Check, Spec, Term
-from seldojax.bounds import Bound, Sample, StudentT, checked_upper, default_bound
+from seldojax.bounds import (
+    Bound,
+    ClopperPearson,
+    Sample,
+    SkewCorrectedT,
+    StudentT,
+    checked_upper,
+    default_bound,
+)
 from seldojax.bounds.joint import linear_test, linear_test_is_exact
 
-_RATIO_STEPS = 4
+_OCTAVES = 16  # either way from the width at level 0
+_BISECTIONS = 14
 
 
 def bound_of(spec: Spec, term: Term) -> Bound:
@@ -27,6 +36,8 @@ def is_joint(spec: Spec, check: Check) -> bool:
 
 def is_exact(spec: Spec, check: Check) -> bool:
     terms, linear = spec.terms_of(check), check.formula.linear
+    if not all(term.values.separable for term in terms):
+        return False  # one row's value may depend on the others
     if linear is not None and is_joint(spec, check):
         supports, bounds = [term.support for term in terms], [term.bound for term in terms]
         return linear_test_is_exact(supports, bounds, linear.terms.shape[1])
@@ -40,10 +51,23 @@ def side_deltas(check: Check) -> Float[Array, " measures"]:
     return delta / (len(sides) * sides).astype(delta.dtype)
 
 
-def upper_bound(spec: Spec, check: Check, samples: Sequence[Sample]) -> Float[Array, ""]:
-    """A 1 - delta upper bound on the constraint's g."""
-    test = _joint_bound if is_joint(spec, check) else _interval_bound
-    return test(spec, check, samples)
+def has_ratios(spec: Spec) -> bool:
+    joint = [check.formula.linear for check in spec.checks if is_joint(spec, check)]
+    return any(linear is not None and linear.has_ratios for linear in joint)
+
+
+def depends_on_order(spec: Spec) -> bool:
+    order_free = StudentT | SkewCorrectedT | ClopperPearson
+    return not all(isinstance(bound_of(spec, term), order_free) for term in spec.terms)
+
+
+def upper_bound(
+    spec: Spec, check: Check, samples: Sequence[Sample], *, on_scale: bool
+) -> Float[Array, ""]:
+    """A 1 - delta upper bound on the constraint's g. Off scale, a ratio's is only a sign."""
+    if is_joint(spec, check):
+        return _joint_bound(spec, check, samples, on_scale)
+    return _interval_bound(spec, check, samples)
 
 
 def _interval_bound(spec: Spec, check: Check, samples: Sequence[Sample]) -> Array:
@@ -62,7 +86,7 @@ def _interval_bound(spec: Spec, check: Check, samples: Sequence[Sample]) -> Arra
     return check.formula.upper(jnp.stack(lower), jnp.stack(upper))
 
 
-def _joint_bound(spec: Spec, check: Check, samples: Sequence[Sample]) -> Array:
+def _joint_bound(spec: Spec, check: Check, samples: Sequence[Sample], on_scale: bool) -> Array:
     """The largest of the pieces' bounds. Each has the full delta, as all of them must pass."""
     linear = check.formula.linear
     assert linear is not None
@@ -77,23 +101,43 @@ def _joint_bound(spec: Spec, check: Check, samples: Sequence[Sample]) -> Array:
             check.delta,
         )
     )
-    test = linear_test(samples, [term.bound for term in spec.terms_of(check)], linear.terms, delta)
+    bounds = [term.bound for term in spec.terms_of(check)]
+    test = linear_test(samples, bounds, linear.terms, delta, exclusive=check.exclusive)
     if not linear.has_ratios:
         return _largest(test(numerators) + offsets)
     # A denominator cannot be negative, so a positive estimate shows that it is not zero.
     divisor = jnp.sum(denominators * means[linear.terms], axis=1) + denominator_offsets
 
-    def tighten(level: Array, _: None) -> tuple[Array, Array]:
+    def excess(level: Array) -> Array:
         """A ratio is at most `level` if numerator - level * denominator is at most 0."""
-        excess = test(numerators - level[:, None] * denominators)
-        level += (excess + offsets - level * denominator_offsets) / divisor
-        return level, level
+        upper = test(numerators - level[:, None] * denominators)
+        return (upper + offsets - level * denominator_offsets) / divisor
 
-    levels = lax.scan(tighten, jnp.zeros_like(offsets), length=_RATIO_STEPS)[1]
-    # The first step is the test itself. The others put its bound on the ratio's scale.
-    verdict, refined = levels[0], levels[-1]
-    agrees = jnp.isfinite(refined) & (jnp.sign(refined) == jnp.sign(verdict))
-    return _largest(jnp.where(divisor > 0, jnp.where(agrees, refined, verdict), jnp.inf))
+    if not on_scale:
+        return _largest(jnp.where(divisor > 0, excess(jnp.zeros_like(offsets)), jnp.inf))
+    estimate = (jnp.sum(numerators * means[linear.terms], axis=1) + offsets) / divisor
+    return _largest(jnp.where(divisor > 0, _least_level(excess, estimate), jnp.inf))
+
+
+def _least_level(excess: Callable[[Array], Array], estimate: Array) -> Array:
+    """The least level above `estimate` seen to pass, with the sign of the test at level 0."""
+
+    def bisect(step: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        verdict, exponent, least = state
+        level = jnp.where(step == 0, 0, estimate + abs(verdict - estimate) * jnp.exp2(exponent))
+        found = excess(level)
+        move = jnp.where(step == 0, 0, _OCTAVES * jnp.exp2(-jnp.asarray(step, level.dtype)))
+        return (
+            jnp.where(step == 0, found, verdict),
+            exponent + jnp.where(found <= 0, -move, move),
+            jnp.where(found <= 0, jnp.minimum(least, level), least),
+        )
+
+    zeros = jnp.zeros_like(estimate)
+    verdict, _, least = lax.fori_loop(0, _BISECTIONS, bisect, (zeros, zeros, zeros + jnp.inf))
+    below_zero = jnp.minimum(least, -jnp.finfo(least.dtype).tiny)
+    above_zero = jnp.where(least > 0, least, verdict)
+    return jnp.select([verdict < 0, verdict > 0], [below_zero, above_zero], verdict)
 
 
 def _largest(bounds: Array) -> Array:

@@ -1,6 +1,5 @@
 """The safety test. It runs the user's own functions on every safety row, and fails closed."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,12 +9,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seldojax.algorithm.rules import upper_bound
+from seldojax.algorithm.rules import has_ratios, upper_bound
 from seldojax.algorithm.spec import Check, Spec
 from seldojax.algorithm.status import Status
-from seldojax.bounds import Sample
-from seldojax.numerics.moments import Moments
-from seldojax.numerics.rows import Rows, Theta, count_rows, take_rows
+from seldojax.bounds import Sample, Support
+from seldojax.numerics.functions import read_together
+from seldojax.numerics.moments import Moments, moments_and_skewness, read_chunk
+from seldojax.numerics.rows import Data, Rows, Theta, count_rows, take_rows
 
 _RUNGS_AT_ONCE = 5  # they share each chunk while it is in the cache
 
@@ -33,37 +33,45 @@ class Evidence(NamedTuple):
         return jnp.all(self.statuses == int(Status.FOUND), axis=-1)
 
 
-def examine(spec: Spec, theta: Theta, rows: Rows) -> Evidence:
-    def read(term_index: int, batch: object) -> tuple[Array, Array | None]:
-        values, selected = spec.terms[term_index].values.read(theta, batch)
-        return values.astype(dtype), selected
+def examine(spec: Spec, theta: Theta, rows: Rows, *, on_scale: bool = True) -> Evidence:
+    functions = [term.values for term in spec.terms]
+    read_all = jax.jit(lambda batch: read_together(functions, theta, batch))
 
-    with jax.numpy_dtype_promotion("standard"):
-        outputs = [jax.eval_shape(term.values, theta, rows.chunk_at(0)[0]) for term in spec.terms]
-        dtype = jnp.result_type(*(output.dtype for output in outputs))
+    def read(index: int, batch: Data) -> tuple[Array, Array | None]:
+        values, selected = functions[index].read(theta, batch)
+        return values.astype(moments.mean.dtype), selected
+
+    def strays(batch: Data, mask: Array) -> Array:
+        values, mask = read_chunk(read_all, batch, mask)
+        inside = jnp.stack(
+            [term.support.contains(v) for term, v in zip(spec.terms, values, strict=True)]
+        )
+        return (mask & ~inside).astype(jnp.int32)
+
+    moments, skewness = moments_and_skewness(read_all, rows)
+    declared = any(term.support != Support() for term in spec.terms)
+    in_range = rows.sum_rows(strays) == 0 if declared else jnp.ones(len(functions), bool)
     samples = [
-        Sample.over(partial(read, index), rows, term.support)
-        for index, term in enumerate(spec.terms)
+        Sample(partial(read, at), rows, term.support, *take_rows((moments, skewness), at))
+        for at, term in enumerate(spec.terms)
     ]
-    moments = jax.tree.map(lambda *x: jnp.stack(x), *(sample.moments for sample in samples))
     finite_theta = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(theta)], bool).all()
     statuses, bounds, estimates = [], [], []
     for check in spec.checks:
-        own = [samples[slot] for slot in check.slots]
-        bound = upper_bound(spec, check, own)
-        status = jnp.where(finite_theta, _status(check, own, bound), int(Status.NON_FINITE))
+        bound = upper_bound(spec, check, [samples[at] for at in check.slots], on_scale=on_scale)
+        own, own_in_range = take_rows((moments, in_range), np.array(check.slots))
+        status = _status(spec, check, own, own_in_range, bound)
+        status = jnp.where(finite_theta, status, int(Status.NON_FINITE))
         broken = (status == int(Status.NON_FINITE)) | (status == int(Status.OUT_OF_RANGE))
         bound = jnp.where(status == int(Status.TOO_FEW_ROWS), jnp.inf, bound)
         statuses.append(status.astype(jnp.int32))
         bounds.append(jnp.where(broken, jnp.nan, bound))
-        estimates.append(check.formula.value(moments.mean[np.array(check.slots)]))
+        estimates.append(check.formula.value(own.mean))
     return Evidence(jnp.stack(statuses), jnp.stack(bounds), jnp.stack(estimates), moments)
 
 
-def _status(check: Check, samples: Sequence[Sample], bound: Array) -> Array:
-    moments = jax.tree.map(lambda *x: jnp.stack(x), *(sample.moments for sample in samples))
-    unbounded = np.array([not sample.support.bounded for sample in samples])
-    in_range = jnp.stack([sample.within_support() for sample in samples])
+def _status(spec: Spec, check: Check, moments: Moments, in_range: Array, bound: Array) -> Array:
+    unbounded = np.array([not term.support.bounded for term in spec.terms_of(check)])
     valid_delta = (check.delta > 0) & (check.delta < 1)
     reasons = {
         Status.TOO_FEW_ROWS: jnp.any(moments.count == 0),
@@ -94,6 +102,9 @@ def climb(spec: Spec, candidates: Theta, rows: Rows) -> tuple[Theta, Evidence]:
         return theta, examine(spec, theta, rows)
     # Testing every rung keeps the shapes fixed. Whatever follows a failure is ignored.
     together = _RUNGS_AT_ONCE if spec.separable else None
-    evidence = lax.map(lambda theta: examine(spec, theta, rows), candidates, batch_size=together)
+    evidence = lax.map(
+        lambda theta: examine(spec, theta, rows, on_scale=False), candidates, batch_size=together
+    )
     passes = jnp.sum(lax.cummin(evidence.passed.astype(jnp.int32)))
-    return take_rows((candidates, evidence), jnp.maximum(passes - 1, 0))
+    theta, evidence = take_rows((candidates, evidence), jnp.maximum(passes - 1, 0))
+    return theta, examine(spec, theta, rows) if has_ratios(spec) else evidence

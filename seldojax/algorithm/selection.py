@@ -1,6 +1,6 @@
 """Candidate selection: from the candidate rows alone, the sequence of thetas to test."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,17 +8,17 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from seldojax.algorithm.ladder import HUGE, RUNGS, build_ladder, shortfall
 from seldojax.algorithm.landscape import Landscape, survey
 from seldojax.algorithm.outlook import Outlook, outlook
 from seldojax.algorithm.spec import Spec
 from seldojax.numerics.moments import Moments
 from seldojax.numerics.rows import Rows, Theta
-from seldojax.search.cma import CMAES, Score, evolve
+from seldojax.search.cma import CMAES, evolve
 
-RUNGS = 20
 _MOST_ROUNDS = 6
 _RESURVEY_RATIO = 8  # a function has grown or shrunk this much since the axes were measured
-_HUGE = 1e30  # ranks an infinite predicted bound last among the points that are still usable
+_FAR = 100
 
 
 class Selection(NamedTuple):
@@ -69,11 +69,13 @@ def select(
             jnp.stack([jnp.zeros_like(centre), found.candidates[0]])
         )
         changed = (after > _RESURVEY_RATIO * before) | (before > _RESURVEY_RATIO * after)
+        # A long way in these units means that the axes were far too short.
+        far = jnp.max(jnp.abs(found.candidates[0])) > _FAR
         selection = found._replace(
             candidates=centre + found.candidates @ landscape.axes,
             evaluations=found.evaluations + last.selection.evaluations,
         )
-        return _Round(last.number + 1, ~changed.any(), selection)
+        return _Round(last.number + 1, ~changed.any() & ~far, selection)
 
     selection = lax.while_loop(
         lambda last: ~last.settled & (last.number < _MOST_ROUNDS),
@@ -105,14 +107,14 @@ def _search(
     cost_tolerance = 0.02 * objective.sd / jnp.sqrt(objective.count) + 1e-5 * abs(objective.mean)
     cost_tolerance = jnp.nan_to_num(cost_tolerance, posinf=0)
     unit = jnp.where(jnp.isfinite(here.margin) & (here.margin > 0), here.margin, abs(here.estimate))
-    unit = jnp.where((unit > 0) & (unit < _HUGE), unit, 1)
+    unit = jnp.where((unit > 0) & (unit < HUGE), unit, 1)
 
-    def score(u: Array, cautious: ArrayLike = True) -> tuple[Array, Array]:
+    def score(u: Array, allowed: ArrayLike = 0) -> tuple[Array, Array]:
         objective, terms, ahead = look(u)
         if spec.method == "classic":
-            violation = jnp.sum(jnp.clip(ahead.estimate + ahead.margin, 0, _HUGE))
+            violation = jnp.sum(jnp.clip(ahead.estimate + ahead.margin, 0, HUGE))
         else:
-            violation = _shortfall(ahead, unit, cautious)
+            violation = jnp.maximum(shortfall(ahead, unit) - allowed, 0)
         return jnp.where(jnp.isfinite(terms.mean).all(), violation, jnp.nan), -objective.mean
 
     if spec.method == "classic":
@@ -120,45 +122,7 @@ def _search(
         first, evaluations = evolve(key, score, origin, unit_axes, search, tolerance)
         candidates = first.point[None]
     else:
-
-        def find_end(start: Array, cautious: Array) -> tuple[Array, Any]:
-            steps = jnp.where(cautious, unit_axes, unit_axes / 4)
-            tolerance = (0.004, cost_tolerance)
-            found = evolve(key, lambda u: score(u, cautious), start, steps, search, tolerance)
-            return found[0].point, found
-
-        last, (ends, counts) = lax.scan(find_end, origin, jnp.array([True, False]))
-        first, evaluations = jax.tree.map(lambda x: x[0], ends), counts.sum(dtype=jnp.int32)
-        candidates = _rungs(lambda u: score(u, False), first.point, last)
+        first, candidates, evaluations = build_ladder(key, score, origin, search, cost_tolerance)
     _, terms, ahead = look(first.point)
     hopeful = jnp.all(ahead.estimate + ahead.width <= 0)
     return Selection(candidates, jnp.isfinite(first.cost), hopeful, terms, evaluations)
-
-
-def _shortfall(ahead: Outlook, unit: Array, cautious: ArrayLike) -> Array:
-    """0 with every margin in hand, up to 1 as the worst one runs out, and more once violated.
-
-    A violation is measured in a fixed unit, or the search could shrink it by adding variance.
-    """
-    excess = jnp.sum(jnp.clip(ahead.estimate / unit, 0, _HUGE))
-    missing = jnp.max(jnp.nan_to_num(1 + ahead.estimate / ahead.margin, nan=1, neginf=0))
-    return jnp.where(excess <= 0, jnp.where(cautious, jnp.clip(missing, 0, 1), 0), 1 + excess)
-
-
-def _rungs(
-    score: Score, first: Float[Array, " dims"], last: Float[Array, " dims"]
-) -> Float[Array, "rungs dims"]:
-    """Even steps from `first` towards `last`, while the candidate rows meet the constraints."""
-    fractions = jnp.linspace(0, 1, RUNGS, dtype=first.dtype)
-
-    def shorten(reach: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        points = first + (reach * fractions)[:, None] * (last - first)
-        violation, cost = jax.vmap(score)(points)
-        unsafe = ~(violation <= 0)
-        reach *= jnp.where(unsafe.any(), fractions[jnp.argmax(unsafe)], 1)
-        return reach, (points, jnp.where(jnp.isfinite(violation + cost), cost, jnp.inf))
-
-    points, cost = (x[-1] for x in lax.scan(shorten, fractions[-1], length=2)[1])
-    # A rung that is no better than an earlier one repeats it.
-    improves = cost <= lax.cummin(cost)
-    return points[lax.cummax(jnp.where(improves & jnp.isfinite(cost), jnp.arange(RUNGS), 0))]

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from seldojax.bounds import Bound, Support
 from seldojax.bounds.ttest import check_delta
@@ -39,6 +39,7 @@ class Check:
 
     formula: Formula
     delta: Float[Array, ""]
+    exclusive: Bool[np.ndarray, "measures measures"]
     slots: tuple[int, ...] = field(metadata=STATIC)
     strict: bool = field(metadata=STATIC)
 
@@ -108,7 +109,9 @@ def make_spec(
     ):
         slots = tuple(range(len(terms), len(terms) + len(constraint.measures)))
         terms += [term_of(each, f"g_hats[{index}] ({each.name})") for each in constraint.measures]
-        checks.append(Check(constraint.formula, delta, slots, constraint.strict))
+        checks.append(
+            Check(constraint.formula, delta, constraint.exclusive, slots, constraint.strict)
+        )
     objective = None if f_hat is None else study(f_hat, "f_hat", may_be_scalar=True)
     return Spec(tuple(checks), tuple(terms), objective, method)
 

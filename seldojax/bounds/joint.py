@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seldojax.bounds.bound import Bound
 from seldojax.bounds.defaults import default_bound
@@ -20,12 +20,15 @@ def linear_test(
     bounds: Sequence[Bound | None],
     terms: Int[ArrayLike, "J T"],
     delta: ArrayLike,
+    *,
+    exclusive: Bool[ArrayLike, "K K"] = False,
 ) -> Callable[[Float[ArrayLike, "J T"]], Float[Array, " J"]]:
     """A function from coefficients to J upper bounds, each at confidence 1 - delta.
 
     Bound j is on the sum over t of `coefficients[j, t] * mean(samples[terms[j, t]])`. A term with
     a zero coefficient is ignored, and the others in a row name different samples. The samples
-    share one `Rows`. `bounds[k]` is None unless a bound was chosen for sample k.
+    share one `Rows`. `bounds[k]` is None unless a bound was chosen for sample k. `exclusive`
+    marks the pairs of samples that cannot share a row, in any data.
 
     A bound is infinite if it uses an empty sample, and NaN if it uses an unsound one.
     """
@@ -40,7 +43,7 @@ def linear_test(
     if is_termwise(supports, bounds, terms.shape[1]):
         test = termwise_test(samples, _own_bounds(supports, bounds), terms, delta)
     elif all(support.binary for support in supports):
-        test = binomial_test(samples, terms, delta)
+        test = binomial_test(samples, terms, delta, jnp.asarray(exclusive))
     else:
         test = welch_test(samples, terms, delta)
 

@@ -30,7 +30,7 @@ _LEAST_LOG_PRICE = -12.0
 
 
 def binomial_test(
-    samples: Sequence[Sample], terms: Int[Array, "J T"], delta: Float[Array, ""]
+    samples: Sequence[Sample], terms: Int[Array, "J T"], delta: Float[Array, ""], exclusive: Array
 ) -> Callable[[Array], Array]:
     """Where an inequality's groups overlap, each gets a Clopper-Pearson bound and part of delta."""
     for sample in samples:
@@ -55,8 +55,9 @@ def binomial_test(
     limits = mean_at(log_odds, *ends)  # on each mean and on its negative, at each z-score
     alone, curves = limits[..., :most_terms], _raised_over_curve(limits[..., most_terms:])
     sensitivity = (high - low) * lax.rsqrt(census.sizes.astype(dtype))
-    overlaps = (census.shared > 0)[terms[:, :, None], terms[:, None, :]]
-    overlaps &= ~jnp.eye(most_terms, dtype=bool)
+    pairs, distinct = (terms[:, :, None], terms[:, None, :]), ~jnp.eye(most_terms, dtype=bool)
+    overlaps = (census.shared > 0)[pairs] & distinct
+    may_overlap = ~jnp.broadcast_to(exclusive, census.shared.shape)[pairs] & distinct
 
     def upper(coefficients: Array) -> Array:
         used, size = coefficients != 0, jnp.abs(coefficients)
@@ -70,7 +71,9 @@ def binomial_test(
             knots[1:-1],
             delta,
         )
-        disjoint = ~jnp.any(overlaps & used[:, :, None] & used[:, None, :], axis=(1, 2))
+        # A shared row that the sample missed would count twice, unless the signs differ.
+        shared = overlaps | (may_overlap & (side[:, :, None] == side[:, None, :]))
+        disjoint = ~jnp.any(shared & used[:, :, None] & used[:, None, :], axis=(1, 2))
         varying = jnp.sum(used & (sensitivity[terms] > 0), axis=1)
         status = sum_of_used(census.status[terms], used)
         return jnp.where(status == 0, jnp.where(disjoint & (varying > 1), joint, termwise), status)

@@ -36,6 +36,7 @@ class Support:
         """Which values are in the support, give or take the rounding of its ends."""
         ends = [abs(end) for end in (self.low, self.high) if math.isfinite(end)]
         rounding = 2 * float(jnp.finfo(jnp.float32).eps) * max(ends, default=0)
+        rounding = min(rounding, 1e-5 * self.span)
         if self.binary:
             return jnp.minimum(abs(values - self.low), abs(values - self.high)) <= rounding
         return (values >= self.low - rounding) & (values <= self.high + rounding)

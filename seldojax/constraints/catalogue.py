@@ -4,11 +4,14 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from seldojax.bounds.sample import Support
 from seldojax.constraints.classifier import Classifier
+from seldojax.constraints.column import Column
 from seldojax.constraints.conditions import Condition, one_per_row, restricted
 from seldojax.constraints.context import Context
 from seldojax.constraints.expression import Expression, apply, mean
@@ -129,6 +132,7 @@ def _of_error(context: Context, name: str) -> Measure:
     for column in (target, context.predictions()):
         if column is not None and column.kind == "text":
             raise InputError(f"{name} needs numbers, but column {column.name!r} holds text")
+    _require_digits(target)
     of_error, support = _OF_ERROR[name]
     key = target.key  # the column itself would keep its rows alive in JAX's caches
 
@@ -139,6 +143,15 @@ def _of_error(context: Context, name: str) -> Measure:
         return of_error(predicted.astype(wider) - truth.astype(wider))
 
     return Measure(values, name, support=support)
+
+
+def _require_digits(target: Column) -> None:
+    """Rounding a target, such as a time in seconds, must not hide its differences."""
+    if target.exact is not None and target.rows:
+        exact, held = target.exact.astype(np.float64), jax.dtypes.canonicalize_dtype(float)
+        lost = np.abs(exact.astype(held) - exact)
+        rule = f"{held} is too coarse for that; subtract a constant, or enable float64 in JAX"
+        target.refuse_rows(lost > 1e-3 * (exact.std() if np.ptp(exact) else abs(exact)), rule)
 
 
 def _hits(model: Classifier, label: Value, kind: str, index: str) -> Measure:

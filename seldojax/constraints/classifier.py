@@ -154,7 +154,8 @@ class Classifier:
 
     def _matrix_labels(self, width: int) -> tuple[Value, ...]:
         numbered = tuple(range(width))
-        if not self.ordered and not self.text and set(self.classes or ()) <= set(numbered):
+        seen = set(self.classes or (0,))
+        if not self.ordered and not self.text and 0 in seen and seen <= set(numbered):
             return numbered
         if self.classes is None or len(self.classes) != width:
             raise InputError(
@@ -213,12 +214,16 @@ class Classifier:
                 positive = compare(target, "==", encoded(self.require_positive("ACC")))
                 right |= jnp.where(positive, is_among(decisions, [1]), is_among(decisions, [0]))
             valid = self._is_decision(decisions) & self._is_label(target)
+            if self._takes_flags and len(self.classes or ()) > 2:
+                valid &= ~is_among(decisions, [0])  # it does not say which other class
             return jnp.where(valid, right.astype(float), jnp.nan)
         chances, valid = self._probabilities(theta, data)
         if chances.ndim == 2:
             labels = self._matrix_labels(chances.shape[1])
             truth = jnp.stack([is_among(target, [label]) for label in labels], axis=1)
             chances, valid = jnp.where(truth, chances, 0).sum(axis=1), valid & truth.any(axis=1)
+        elif len(self.classes or ()) > 2:
+            raise InputError("ACC over more than two classes needs a (rows, classes) matrix")
         else:
             positive = is_among(target, [self.require_positive("ACC")])
             chances = jnp.where(positive, chances, 1 - chances)

@@ -74,6 +74,18 @@ class Condition:
         among = is_among(column, self.values)
         return among if self.op == "in" else ~among
 
+    def excludes(self, other: "Condition") -> bool:
+        """Whether no row can meet both."""
+        ours, theirs = sorted((self, other), key=lambda each: (each.op != "in", each.op))
+        if ours.key != theirs.key:
+            return False
+        if ours.op == "in":
+            return not theirs.holds(np.array([encoded(value) for value in ours.values])).any()
+        if (ours.op[0], theirs.op[0]) != ("<", ">"):
+            return False
+        top, bottom = encoded(ours.values[0]), encoded(theirs.values[0])
+        return top < bottom or (top == bottom and (ours.op, theirs.op) != ("<=", ">="))
+
     def unreadable(self, column: Array) -> Bool[Array, " rows"] | None:
         """The rows of which it cannot be said whether the condition holds, if there can be any."""
         if self.allowed is not None:
@@ -167,4 +179,6 @@ def restricted(measure: Measure, conditions: Sequence[Condition]) -> Measure:
         return values
 
     smooth = None if measure.smooth is None else guarded(measure.smooth)
-    return replace(measure, fn=guarded(measure.fn), where=where, smooth=smooth)
+    return replace(
+        measure, fn=guarded(measure.fn), where=where, smooth=smooth, conditions=(*conditions,)
+    )

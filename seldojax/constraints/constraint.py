@@ -1,9 +1,15 @@
 """Constraints: text, a named definition or a gHat, resolved into measures and a formula."""
 
 from dataclasses import dataclass
+from functools import cache
+from itertools import product, starmap
+
+import numpy as np
+from jaxtyping import Bool
 
 from seldojax.constraints import definitions
 from seldojax.constraints.catalogue import Catalogue
+from seldojax.constraints.conditions import Condition
 from seldojax.constraints.context import Context, context
 from seldojax.constraints.definitions import DEFINITIONS, Definition
 from seldojax.constraints.formula import Formula
@@ -26,6 +32,13 @@ class Constraint:
     measures: tuple[Measure, ...]
     formula: Formula
     strict: bool = False  # the bound must be below zero, not merely at most zero
+
+    @property
+    def exclusive(self) -> Bool[np.ndarray, "measures measures"]:
+        """The pairs of measures whose conditions prove that they share no row."""
+        excludes = cache(Condition.excludes)
+        groups = [each.conditions for each in self.measures]
+        return np.array([[any(starmap(excludes, product(a, b))) for a in groups] for b in groups])
 
 
 def resolve(spec: Spec, context: Context) -> Constraint:

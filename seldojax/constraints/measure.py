@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from seldojax.bounds.bound import Bound
 from seldojax.bounds.sample import Support
@@ -20,6 +21,7 @@ class Measure:
     support: Support = field(default_factory=Support)
     smooth: RowFn | None = None  # a stand-in for fn that only a search may use
     bound: Bound | None = None  # by default, the one that suits the support
+    conditions: tuple[Any, ...] = ()  # those of a text constraint that `where` applies
 
 
 def measure(

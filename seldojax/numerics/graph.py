@@ -90,7 +90,11 @@ class Pinned:
         return cls(fn, _digest(*(g.digest for g in graphs)), all(g.closed for g in graphs))
 
     def __call__(self, *args: Any) -> Any:
-        return self.fn(*args)
+        # JAX's caches would keep pointing at an array that the user may later change in place.
+        closed, shapes = jax.make_jaxpr(lambda *a: self.fn(*a), return_shape=True)(*args)
+        copies = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
+        outputs = jax.core.eval_jaxpr(closed.jaxpr, copies, *jax.tree.leaves(args))
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
 def _digest(*parts: object) -> str:

@@ -32,6 +32,10 @@ def measure_axes(probe: Probe, centre: Float[Array, " dims"]) -> Float[Array, "d
     size = sizes(base)
     # A function that all but vanishes here, as a perfect fit's loss does, gives no scale.
     telling = (size > 1e-6 * jnp.max(size))[:, None]
+    # Nor does one that jumps at the least step, as a classifier's decisions do at theta = 0.
+    nudge = 2.0 ** _STRETCH[0][0] * jnp.array([[1], [-1]], centre.dtype)
+    jump = jnp.mean(jnp.abs(jax.vmap(probe)(centre + nudge) - base), axis=(0, 2))
+    telling &= ~(jump > _UNIT_CHANGE * size)[:, None]
 
     def changes(steps: Array) -> Float[Array, "2 dims functions rows"]:
         moved = jax.vmap(jax.vmap(probe))(centre + jnp.stack([steps, -steps]))
