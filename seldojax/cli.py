@@ -62,3 +62,5 @@ def main() -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    finally:
+        gc.freeze()  # spares the exit a last search for garbage

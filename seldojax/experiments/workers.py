@@ -22,7 +22,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
 }
 _LESS_EFFORT: dict[str, Any] = {"xla_backend_optimization_level": 1}
-_CPU_BYTES = 2**30  # for the working arrays of all threads together
+_CPU_BYTES = 2**29  # for the working arrays of all threads together
 _MOST_THREADS = 16
 
 
@@ -51,7 +51,7 @@ class Workers:
     def bytes_each(self) -> int:
         """The memory that one thread's program may use."""
         if self.on_cpu:
-            return _CPU_BYTES // max(self.count, 8)
+            return _CPU_BYTES // max(self.count, 4)
         return jax.local_devices()[0].memory_stats()["bytes_limit"] // (4 * self.count)
 
     def compile(
