@@ -103,6 +103,8 @@ def _finish(ax: Axes, summary: pd.DataFrame, y_label: str) -> Axes:
     ax.set_xlabel("Amount of data, m")
     ax.set_ylabel(fill(printable(y_label), 40), parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
-    for text in ax.legend(frameon=False).get_texts():
+    # Above the axes, the legend can cover neither a curve nor a limit.
+    above: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
+    for text in ax.legend(frameon=False, ncols=2, **above).get_texts():
         text.set_parse_math(False)
     return ax

@@ -232,6 +232,7 @@ def test_unscaled_gpa_scores(data_folder):
         ({"g_hats": [lambda t, d: d[0][d[1] > 0]] * 2}, "boolean mask"),
         ({"g_hats": []}, "constraints, not 0"),
         ({"f_hat": lambda t, d: t}, "f_hat must return"),
+        ({"f_hat": None}, "f_hat must be a function"),
         ({"method": "clasic"}, "Did you mean 'classic'"),
         ({"search": "cma"}, "cma_es"),
         ({"key": 0}, "random key"),

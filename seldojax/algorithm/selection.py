@@ -12,6 +12,7 @@ from seldojax.algorithm.ladder import HUGE, RUNGS, build_ladder, shortfall
 from seldojax.algorithm.landscape import Landscape, survey
 from seldojax.algorithm.outlook import Outlook, outlook
 from seldojax.algorithm.spec import Spec
+from seldojax.errors import InputError
 from seldojax.numerics.moments import Moments
 from seldojax.numerics.rows import Rows, Theta
 from seldojax.search.cma import CMAES, evolve
@@ -55,7 +56,8 @@ def select(
     may_collapse: bool,
 ) -> Selection:
     """Search in rounds. Far from the last centre, both the axes and the collapse lose accuracy."""
-    assert spec.objective is not None
+    if spec.objective is None:
+        raise InputError("f_hat must be a function of (theta, data), not None")
     functions = [spec.objective, *(term.searched for term in spec.terms)]
     flat, unravel = ravel_pytree(start)
     growth = jnp.asarray(safety_count, flat.dtype) / jnp.asarray(rows.count, flat.dtype)
