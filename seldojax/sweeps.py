@@ -63,7 +63,7 @@ def sweep(
                 out, identity = Path(out).expanduser(), plan.identity()
                 folder.claim(out, identity, plan.trials)
             programs = Trials(plan, workers, block_size)
-            # pandas and matplotlib take a second to import, which now overlaps the compiling.
+            # pandas and matplotlib take a second to import, which here overlaps the compiling.
             from seldojax.experiments.tables import summarise, trials_table
             from seldojax.plots import save_figures
         outcomes = programs.run()

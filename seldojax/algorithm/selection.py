@@ -14,12 +14,12 @@ from seldojax.algorithm.outlook import Outlook, outlook
 from seldojax.algorithm.spec import Spec
 from seldojax.errors import InputError
 from seldojax.numerics.moments import Moments
-from seldojax.numerics.rows import Rows, Theta
+from seldojax.numerics.rows import Rows, Theta, take_rows
 from seldojax.search.cma import CMAES, evolve
 
 _MOST_ROUNDS = 6
 _RESURVEY_RATIO = 8  # a function has grown or shrunk this much since the axes were measured
-_FAR = 100
+_FAR = 100  # a move of this many steps means that the axes were far too short
 
 
 class Selection(NamedTuple):
@@ -71,7 +71,6 @@ def select(
             jnp.stack([jnp.zeros_like(centre), found.candidates[0]])
         )
         changed = (after > _RESURVEY_RATIO * before) | (before > _RESURVEY_RATIO * after)
-        # A long way in these units means that the axes were far too short.
         far = jnp.max(jnp.abs(found.candidates[0])) > _FAR
         selection = found._replace(
             candidates=centre + found.candidates @ landscape.axes,
@@ -92,7 +91,6 @@ def _search(
 ) -> Selection:
     """One round, in the landscape's coordinates."""
     origin = jnp.zeros_like(landscape.axes[0])
-    unit_axes = jnp.eye(origin.size, dtype=origin.dtype)
     skewness = landscape.skewness[1:]
     if spec.method == "classic":
         skewness = jnp.zeros_like(skewness)
@@ -100,8 +98,7 @@ def _search(
     @jax.jit
     def look(u: Array) -> tuple[Moments, Moments, Outlook]:
         everything = landscape.moments_at(u)
-        objective = jax.tree.map(lambda x: x[0], everything)
-        terms = jax.tree.map(lambda x: x[1:], everything)
+        objective, terms = take_rows(everything, 0), take_rows(everything, slice(1, None))
         return objective, terms, outlook(spec, terms, skewness, growth)
 
     objective, _, here = look(origin)
@@ -120,6 +117,7 @@ def _search(
         return jnp.where(jnp.isfinite(terms.mean).all(), violation, jnp.nan), -objective.mean
 
     if spec.method == "classic":
+        unit_axes = jnp.eye(origin.size, dtype=origin.dtype)
         tolerance = (0.01 * jnp.min(unit), cost_tolerance)
         first, evaluations = evolve(key, score, origin, unit_axes, search, tolerance)
         candidates = first.point[None]
