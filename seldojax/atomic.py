@@ -1,22 +1,31 @@
 """Writing a file so that it appears whole or not at all."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+WRITE_PROTECTED = "it is write-protected, so it is kept"
+
 _unfinished: set[Path] = set()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path whose file takes the place of `path` once it is complete.
+    """This yields a temporary path, whose file takes the place of `path` once it is complete.
 
-    An existing file keeps its mode, and a symbolic link keeps pointing to the file.
+    An existing file keeps its mode, and a symbolic link keeps pointing to the file. Each call has a
+    temporary file of its own, so of several threads or processes, the last to finish wins.
+
+    Raises:
+        PermissionError: if the existing file is write-protected.
     """
     path = Path(os.path.realpath(path))
-    temporary = path.with_name(f".{os.getpid()}.{path.name}")
+    if is_write_protected(path):
+        raise PermissionError(errno.EACCES, WRITE_PROTECTED, str(path))
+    temporary = path.with_name(f".{int.from_bytes(os.urandom(6))}.{path.name}")
     existing = path.stat() if path.exists() else None
     with unfinished(temporary):
         try:
@@ -30,6 +39,17 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def is_write_protected(path: Path) -> bool:
+    """This says whether a file exists that its owner has made read-only, or that we may not write.
+
+    Renaming over a file ignores its permissions, and the system lets root write to any file. So
+    the owner's permission is read from the mode, whoever runs the program.
+    """
+    if not path.is_file():
+        return False
+    return not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ def mode(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
-@pytest.mark.parametrize("given", [0o600, 0o664, 0o444])
+@pytest.mark.parametrize("given", [0o600, 0o664, 0o744])
 def test_a_file_keeps_its_mode_and_its_link(tmp_path, given):
     file, link = tmp_path / "file", tmp_path / "link"
     file.write_text("old")

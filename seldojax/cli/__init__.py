@@ -5,6 +5,7 @@ inside its functions.
 """
 
 import gc
+import io
 import sys
 
 import typer
@@ -43,6 +44,9 @@ def seldojax() -> None:
 
 def main() -> None:
     gc.set_threshold(200_000)  # importing and tracing make many objects and little garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A letter that the console's encoding lacks is spelt out, as on standard error.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except InputError as error:

@@ -3,19 +3,22 @@
 import hashlib
 import os
 import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from seldojax.atomic import replacing
+from seldojax.atomic import WRITE_PROTECTED, is_write_protected, replacing
 from seldojax.errors import InputError, printable
-from seldojax.tables.storage import refuse_model_path
+from seldojax.marked import kind_of
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TAB_SUFFIXES = (".tsv", ".tab")
 _CSV_SUFFIXES = (".csv", ".txt", ".dat", ".out", ".tmp")
 _EXTENSION = re.compile(r"\.\d?[a-z][a-z\d]{0,7}")  # unlike a date, or the end of mktemp's names
+# A table and its checksum are two files. No thread may see or replace one without the other.
+_pair_lock = threading.Lock()
 
 
 class Destination:
@@ -31,8 +34,9 @@ class Destination:
             self._file = Path(os.path.realpath(path))
             self._descriptor = _descriptor(path)
             self._is_stream = bool(self._descriptor) or path.is_fifo() or path.is_char_device()
-            refuse_model_path(path)
-            if problem := self._problem(source, force):
+            with _pair_lock:
+                problem = self._problem(source, force)
+            if problem:
                 raise InputError(f"cannot write {printable(path)}: {problem}")
 
     @property
@@ -47,10 +51,14 @@ class Destination:
                 with open(self._descriptor or self.path, "wb", closefd=not self._descriptor) as out:
                     yield out
                 return
-            with replacing(self._record) as record, replacing(self._file) as temporary:
+            with ExitStack() as both:
+                record = both.enter_context(replacing(self._record))
+                temporary = both.enter_context(replacing(self._file))
                 with temporary.open("wb") as out:
                     yield out
                 record.write_bytes(_checksum(temporary))
+                with _pair_lock:
+                    both.close()
 
     @property
     def _record(self) -> Path:
@@ -60,6 +68,8 @@ class Destination:
         path, folder = self.path, self._file.parent
         if path.is_file() and source.exists() and path.samefile(source):
             return "it is the input file. Choose another name"
+        if kind := kind_of(path):
+            return f"it is a {kind} file, so it is kept. Choose another name"
         if source.is_dir() and self._file.is_relative_to(source.resolve()):
             return "it would become part of the input folder. Choose another place"
         if path.exists() and not (self._is_stream or path.is_file()):
@@ -73,6 +83,11 @@ class Destination:
             return f"there is no folder {printable(folder if path.is_symlink() else path.parent)}"
         if not os.access(folder, os.W_OK):
             return "its folder is read-only"
+        if is_write_protected(path):
+            return f"{WRITE_PROTECTED}. Choose another name, or make it writable"
+        if is_write_protected(self._record):
+            name = printable(self._record.name)
+            return f"its checksum in {name} is write-protected. Make that file writable"
         if force or not path.exists() or not path.stat().st_size:
             return ""
         if not self._record.is_file():

@@ -93,9 +93,11 @@ class TableFile:
 
         self._kinds = {name: kinds.get(name, kinds.get(folded(name))) for name in self._positions}
         columns = self._read_columns(decimal, workbook)
-        for name, reading in columns.items():  # each is freed in turn
+        for name, reading in columns.items():
             columns[name] = self._accept(name, reading)
-        self.frame = pd.DataFrame(columns, pd.RangeIndex(len(self._written[0])), copy=False)
+        # The copy is writable, unlike Arrow's memory, and joins the columns of each type in one
+        # block. With over 100 blocks, pandas warns whenever a column is added.
+        self.frame = pd.DataFrame(columns, pd.RangeIndex(len(self._written[0])), copy=True)
 
     def _read_columns(self, decimal: str | None, workbook: bool) -> dict[str, Any]:
         def examine(name: str) -> Cells | Reading:
@@ -122,8 +124,7 @@ class TableFile:
         if reading.problem:
             self._problems.setdefault(name, reading.problem)
         self.notes += [f"Column {shown(name)} {note}." for note in reading.notes]
-        column = values.to_pandas().copy()  # Arrow's own memory is read-only
-        return with_declared_categories(column, self._written[self._positions[name]])
+        return with_declared_categories(values.to_pandas(), self._written[self._positions[name]])
 
     def _split(self, data: bytes, text: list[str]) -> None:
         rows = split_rows(data)
@@ -238,7 +239,8 @@ class TableFile:
         """Write the rows as they were read, with `values` as a last column called `name`.
 
         `more` maps the names of further columns to their values. Only earlier output is replaced,
-        or with `force` any file but the input or a model.
+        or with `force` any file but the input, a write-protected file, a model, a policy, a
+        monitor's state or a checkpoint.
         """
         added = {}
         for header, given in {name: values, **(more or {})}.items():
