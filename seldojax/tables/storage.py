@@ -23,17 +23,18 @@ FORMAT, FORMAT_VERSION = "seldojax model", 2
 POLICY_FORMAT, POLICY_VERSION = "seldojax policy", 1
 MOST_BYTES = 2**29
 _MARK = r'"format":\s*"seldojax (model|policy)"'
+_MODEL_MARK = r'"format":\s*"seldojax model"'
+_POLICY_MARK = r'"format":\s*"seldojax policy"'
 
 
 def claim_model_path(path: Path) -> None:
     """Make sure that a model can be written here, and would replace nothing but a model."""
-    claim(path, _MARK, "a model")
+    claim(path, _MODEL_MARK, "a model")
 
 
-def refuse_model_path(path: Path) -> None:
-    """Make sure that writing something else here would not replace a model."""
-    if path.is_file() and os.access(path, os.R_OK) and has_mark(path, _MARK):
-        raise InputError(f"{printable(path)} is a model, so it is kept. Choose another name.")
+def claim_policy_path(path: Path) -> None:
+    """Make sure that a policy can be written here, and would replace nothing but a policy."""
+    claim(path, _POLICY_MARK, "a policy")
 
 
 def save_model(fitted: FittedModel, path: str | os.PathLike[str]) -> None:
@@ -57,11 +58,11 @@ def save_model(fitted: FittedModel, path: str | os.PathLike[str]) -> None:
         "layers": [{key: x.tolist() for key, x in layer.items()} for layer in fitted.params],
         "stack": fitted.stack and _stack_as_json(fitted.stack),
     }
-    _write(content, path)
+    _write(content, path, _MODEL_MARK, "a model")
 
 
 def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
-    """Write a policy as `seldojax improve` does. Only a model or a policy is ever replaced.
+    """Write a policy as `seldojax improve` does. Only a policy is ever replaced.
 
     Args:
         policy: the `solution` of `improve`.
@@ -74,7 +75,7 @@ def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
     if not (isinstance(policy, Policy) and policy.certificate["passed"]):
         raise InputError("Only a certified policy can be saved: pass the solution of improve")
     stamp = {"format": POLICY_FORMAT, "format_version": POLICY_VERSION, "written_by": __version__}
-    _write(stamp | policy.as_json(), path)
+    _write(stamp | policy.as_json(), path, _POLICY_MARK, "a policy")
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -95,8 +96,8 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     return policy
 
 
-def _write(content: dict[str, Any], path: str | os.PathLike[str]) -> None:
-    with writing(Path(path).expanduser(), _MARK, "a model") as temporary:
+def _write(content: dict[str, Any], path: str | os.PathLike[str], mark: str, kind: str) -> None:
+    with writing(Path(path).expanduser(), mark, kind) as temporary:
         temporary.write_text(json.dumps(content | {"sha256": checksum(content)}, indent=1))
 
 
