@@ -22,6 +22,7 @@ from seldojax.tables.spelling import (
     matches,
     shown,
     trimmed,
+    zero_padded,
 )
 from seldojax.tables.writing import restored
 
@@ -29,6 +30,7 @@ _WITH_UNIT = r"^([-+(]?\p{Sc}?[\d.,]*\d\pZ?[^\d]{1,12}|([A-Z]{3}\pZ|[A-Z]{0,2}\p
 _SIGN = f"^([-+\u2212]?){CURRENCY}\\pZ?|\\pZ?(?:{CURRENCY}|%)$"
 _NEGATIVE = rf"^({CURRENCY}?) ?(?:\((.*\d.*)\)|(.*\d)-)$"
 _LIKE_A_NUMBER = r"^[-+(]?\PL?[\d.,'\pZ]+([eE][-+]?\d+)?\PL?$"
+_MOST_CODES = 20  # a judgement: more values than this suggest a quantity
 
 
 @dataclass
@@ -38,11 +40,26 @@ class Reading:
     values: pa.Array
     problem: str = ""  # why it cannot be used; follows "column 'name'"
     notes: list[str] = field(default_factory=list)  # each follows "Column 'name'"
+    percentages: bool = False  # whether the cells had % signs, and were read as fractions
 
 
 def numbers_in(cells: pa.Array, decimal: str) -> np.ndarray:
     """The cells as floats, with NaN for each that is no number."""
     return mask(pc.cast(_plain(_bare(cells), decimal), pa.float64()))
+
+
+def holds_codes(cells: pa.Array) -> bool:
+    """This says whether digits that a file stores as text are codes, and not numbers or dates.
+
+    They are if some have leading zeros, or if they take few values.
+    """
+    if not matches(cells, r"^\d*$").all():
+        return False
+    distinct = cells.unique()
+    if len(distinct) > _MOST_CODES and not zero_padded(distinct):
+        return False
+    sample = distinct[: dates.SAMPLE].to_pylist()
+    return not dates.holds_dates(sample, np.ones(len(sample)))
 
 
 def _bare(cells: pa.Array) -> pa.Array:
@@ -92,6 +109,7 @@ class Cells:
         self, name: str, cells: pa.Array, kind: str | None, place: Callable[[int], str]
     ) -> None:
         self.name, self.cells, self.kind, self.place = name, cells, kind, place
+        self.quoted = cells  # what messages show for each row
         self.marks: set[str] = set()  # the decimal marks that some cell proves
         self.doubtful = ""  # the marks in cells like 1,234
         self.plain = None if kind == "text" else _plain_values(cells)
@@ -100,6 +118,10 @@ class Cells:
         elif self.plain.type == pa.float64():
             proved = (matches(cells[:1000], r"\.") & ~matches(cells[:1000], AMBIGUOUS)).any()
             self.marks, self.doubtful = ({"."}, "") if proved else (set(), ".")
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.numeric if self.plain is None else self.plain.type != TEXT
 
     def read(self, decimal: str | None) -> Reading:
         """`decimal` is the whole file's decimal mark, if that is known."""
@@ -139,7 +161,7 @@ class Cells:
     def _first(self, which: np.ndarray) -> str:
         rows = np.flatnonzero(which[self.index])
         more = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
-        cell = self.distinct[self.index[rows[0]]].as_py()
+        cell = trimmed(restored(self.quoted.take(rows[:1])))[0].as_py()
         return f"{shown(cell)} in {self.place(int(rows[0]))}{more}"
 
     def _or_text(self) -> str:
@@ -182,7 +204,7 @@ class Cells:
             if not self.kind and matches(plain.drop_null(), r"^-?\d+$").all():
                 large = self._first(abs(mask(values)) >= 2.0**63)
                 problem = problem or f"has {large}, which is too large for 64 bits{self._or_text()}"
-        return Reading(values.take(self.index), problem, notes)
+        return Reading(values.take(self.index), problem, notes, bool(percent.any()))
 
     def _read_text(self) -> Reading:
         spellings, notes = self._spellings()
@@ -216,10 +238,13 @@ class Cells:
         return pa.array([kept[cell] for cell in cells], TEXT), [note] * bool(pairs)
 
 
-def decimal_mark(columns: Iterable[Cells | Reading], separator: str | None) -> str | None:
-    """The decimal mark on which a file's columns agree."""
+def decimal_mark(columns: Iterable[Cells | Reading], *, usually_point: bool) -> str | None:
+    """This gives the decimal mark on which a file's columns agree, if any.
+
+    `usually_point` says that 1.234 counts for a decimal point, as where commas separate cells.
+    """
     examined = [column for column in columns if isinstance(column, Cells)]
     marks = set().union(*(column.marks for column in examined))
-    if separator in (",", None) and any("." in column.doubtful for column in examined):
-        marks.add(".")  # where commas separate cells, 1.234 has decimals
+    if usually_point and any("." in column.doubtful for column in examined):
+        marks.add(".")
     return marks.pop() if len(marks) == 1 else None

@@ -18,12 +18,19 @@ from seldojax.errors import InputError, printable, suggestion
 from seldojax.tables.cells import Cells, Reading, decimal_mark
 from seldojax.tables.destination import PARQUET_SUFFIXES, TAB_SUFFIXES, Destination
 from seldojax.tables.encoding import require_features
-from seldojax.tables.formats import WORKBOOK_SUFFIXES, as_utf8, contents, workbook_as_csv
-from seldojax.tables.layout import find_table
-from seldojax.tables.parquet import read_parquet, typed_column, with_declared_categories
+from seldojax.tables.formats import as_utf8, contents
+from seldojax.tables.layout import Layout, find_table
+from seldojax.tables.parquet import typed_column, with_declared_categories
+from seldojax.tables.parquet_files import read_parquet
 from seldojax.tables.spelling import TEXT, folded, matches, shown, trimmed, zero_padded
-from seldojax.tables.splitting import split_rows
-from seldojax.tables.writing import as_cells, restored, typed_if_exact, write_csv
+from seldojax.tables.splitting import Rows, split_rows
+from seldojax.tables.workbook import (
+    WORKBOOK_SUFFIXES,
+    holds_only_numbers,
+    read_sheet,
+    workbook_column,
+)
+from seldojax.tables.writing import as_cells, restored, typed_if_exact, with_decimal_mark, write_csv
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
@@ -40,7 +47,8 @@ def read_table(
     Args:
         path: its suffix says whether the file is a workbook, or is compressed.
         text, numbers: columns whose kind is known. Absent names are ignored.
-        decimal: "." or ",", which settles numbers like 1,234.
+        decimal: "." or ",", which settles numbers like 1,234. It applies only to text, and not to
+            what a workbook or Parquet stores as a number.
 
     Returns:
         The table. Trouble within a column is not raised here but by `TableFile.require_usable`,
@@ -64,7 +72,13 @@ def read_table(
 
 
 class TableFile:
-    """A table from `read_table`: its `frame`, and `notes` on what was skipped or reinterpreted."""
+    """A table from `read_table`.
+
+    Attributes:
+        frame: the table.
+        notes: what was skipped or reinterpreted.
+        percentages: the columns whose cells had % signs, and were read as fractions.
+    """
 
     def __init__(self, path: Path, kinds: dict[str, str], decimal: str | None) -> None:
         self.path = path
@@ -73,47 +87,62 @@ class TableFile:
         self._separator: str | None = None
         self._decimal: str | None = None
         self._lines: np.ndarray | None = None
+        self._is_number: np.ndarray | None = None  # for each cell of a workbook
+        self._encoding = "utf-8"
         kinds = {folded(name): kind for name, kind in kinds.items()} | kinds
-        self._encoding, workbook = "utf-8", path.suffix.lower() in WORKBOOK_SUFFIXES
-        data = b"" if (folder := path.is_dir()) else contents(path)
-        if folder or re.match(rb"PAR1[\0-\37]", data) or path.suffix.lower() in PARQUET_SUFFIXES:
-            self._parquet = read_parquet(path if folder else data)
-            headers = self._headers = pa.array(self._parquet.column_names, TEXT)
-            self._written = [column.combine_chunks() for column in self._parquet.columns]
-        else:
-            text, self.notes = workbook_as_csv(data) if workbook else as_utf8(data)
-            if text is not data or data.startswith(codecs.BOM_UTF8):
-                self._encoding = "utf-8-sig"  # Excel needs the mark
-            self._split(text, [folded(name) for name, kind in kinds.items() if kind == "text"])
-            headers = restored(self._headers)
-            del text
-        del data
+        self._load([folded(name) for name, kind in kinds.items() if kind == "text"])
+        headers = self._headers if self._parquet is not None else restored(self._headers)
         self._names = [unicodedata.normalize("NFC", name) for name in trimmed(headers).to_pylist()]
         self._positions, self._problems = self._name_columns()
 
         self._kinds = {name: kinds.get(name, kinds.get(folded(name))) for name in self._positions}
-        columns = self._read_columns(decimal, workbook)
+        columns = self._read_columns(decimal)
+        self.percentages = frozenset(name for name, each in columns.items() if each.percentages)
         for name, reading in columns.items():
             columns[name] = self._accept(name, reading)
         # The copy is writable, unlike Arrow's memory, and joins the columns of each type in one
         # block. With over 100 blocks, pandas warns whenever a column is added.
         self.frame = pd.DataFrame(columns, pd.RangeIndex(len(self._written[0])), copy=True)
 
-    def _read_columns(self, decimal: str | None, workbook: bool) -> dict[str, Any]:
+    def _load(self, text_columns: list[str]) -> None:
+        """This takes the header and the columns from the file, in whichever format it is."""
+        suffix = self.path.suffix.lower()
+        is_folder = self.path.is_dir()
+        data = b"" if is_folder else contents(self.path)
+        if is_folder or re.match(rb"PAR1[\0-\37]", data) or suffix in PARQUET_SUFFIXES:
+            self._parquet = read_parquet(self.path if is_folder else data)
+            self._headers = pa.array(self._parquet.column_names, TEXT)
+            self._written = [column.combine_chunks() for column in self._parquet.columns]
+        elif suffix in WORKBOOK_SUFFIXES:
+            sheet = read_sheet(data)
+            self.notes += sheet.notes
+            self._encoding = "utf-8-sig"  # Excel needs the mark
+            layout = self._take_table(sheet.rows, text_columns)
+            self._is_number = sheet.is_number[layout.body]
+        else:
+            text, self.notes = as_utf8(data)
+            if text is not data or data.startswith(codecs.BOM_UTF8):
+                self._encoding = "utf-8-sig"
+            self._take_table(split_rows(text), text_columns)
+
+    def _read_columns(self, decimal: str | None) -> dict[str, Any]:
         def examine(name: str) -> Cells | Reading:
-            how: Any = Cells if self._parquet is None else typed_column
-            return how(name, self._written[self._positions[name]], self._kinds[name], self.place)
+            position = self._positions[name]
+            cells = self._written[position]
+            kind = self._kinds[name]
+            if self._parquet is not None:
+                return typed_column(name, cells, kind, self.place)
+            if self._is_number is not None:
+                return workbook_column(name, cells, self._is_number[:, position], kind, self.place)
+            return Cells(name, cells, kind, self.place)
 
         def read(column: Cells | Reading) -> Reading:
-            if isinstance(column, Reading):
-                return column
-            # A workbook's numbers do not show how its author writes them as text.
-            unproved = workbook and "," in column.doubtful and not column.marks
-            return column.read(decimal if unproved else self._decimal)
+            return column if isinstance(column, Reading) else column.read(self._decimal)
 
+        usually_point = self._separator == "," or self._parquet is not None
         with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow works outside Python's lock
             examined = [*pool.map(examine, self._positions)]
-            self._decimal = decimal or decimal_mark(examined, self._separator)
+            self._decimal = decimal or decimal_mark(examined, usually_point=usually_point)
             return dict(zip(self._positions, pool.map(read, examined), strict=True))
 
     def _accept(self, name: str, reading: Reading) -> pd.Series:
@@ -126,9 +155,8 @@ class TableFile:
         self.notes += [f"Column {shown(name)} {note}." for note in reading.notes]
         return with_declared_categories(values.to_pandas(), self._written[self._positions[name]])
 
-    def _split(self, data: bytes, text: list[str]) -> None:
-        rows = split_rows(data)
-        layout = find_table(rows, text)
+    def _take_table(self, rows: Rows, text_columns: list[str]) -> Layout:
+        layout = find_table(rows, text_columns)
         columns, first, count = rows.columns[: layout.width], layout.body[0], len(layout.body)
         self._headers = pa.array([cells[layout.header] for cells in columns], TEXT)
         whole = layout.body[-1] == first + count - 1  # then no copy is needed
@@ -138,6 +166,7 @@ class TableFile:
         self._separator, self._lines = rows.separator, rows.lines[layout.body]
         self._header_line = rows.lines[layout.header]
         self.notes += layout.notes
+        return layout
 
     def _name_columns(self) -> tuple[dict[str, int], dict[str, str]]:
         """The position of each of the frame's columns, and the problems with their names."""
@@ -216,7 +245,7 @@ class TableFile:
 
     def forget_cells(self) -> None:
         """Free the cells as written, which outweigh the frame. Only it can be used afterwards."""
-        del self._written, self._parquet
+        del self._written, self._parquet, self._is_number
         pa.default_memory_pool().release_unused()
 
     def require_absent(self, name: str) -> None:
@@ -259,7 +288,7 @@ class TableFile:
                 table = self._typed()
                 for column in added.items():
                     table = table.append_column(*column)
-                write_table(table, file)
+                write_table(table, file, write_page_checksum=True)
             else:
                 self._write_csv(file, destination.suffix, added)
 
@@ -272,7 +301,10 @@ class TableFile:
             values, cells = self.frame[name], columns[position]
             if values.dtype.kind not in "bif":
                 continue
-            if self._kinds[name] != "number":
+            is_number = self._is_number
+            if is_number is not None and holds_only_numbers(cells, is_number[:, position]):
+                columns[position] = pa.array(values)
+            elif self._kinds[name] != "number":
                 columns[position] = typed_if_exact(cells)
             elif name not in self._problems and not zero_padded(cells):
                 columns[position] = pa.array(values)
@@ -281,8 +313,15 @@ class TableFile:
     def _write_csv(self, file: BinaryIO, suffix: str, added: dict[str, pa.Array]) -> None:
         separator = "\t" if suffix in TAB_SUFFIXES else ";" if self._separator == ";" else ","
         headers, columns, decimal = self._headers, self._written, self._decimal or "."
+        padded = (separator, decimal) != (",", ".")  # otherwise 1.234 plainly has decimals
+        if self._is_number is not None:
+            columns = [
+                pc.if_else(
+                    self._is_number[:, at], with_decimal_mark(cells, decimal, padded=padded), cells
+                )
+                for at, cells in enumerate(columns)
+            ]
         if self._parquet is not None:
-            padded = (separator, decimal) != (",", ".")  # otherwise 1.234 plainly has decimals
             headers = as_cells(headers, ".")
             columns = [as_cells(column, decimal, padded=padded) for column in columns]
         headers = pa.concat_arrays([headers, as_cells(pa.array([*added]), ".")])

@@ -1,7 +1,5 @@
-"""A file's contents, and text or a workbook as UTF-8. Libraries load only when they are needed."""
+"""A file's contents, and its text as UTF-8. Libraries load only when they are needed."""
 
-import csv
-import io
 import lzma
 import re
 import zipfile
@@ -13,11 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from seldojax.errors import InputError, printable
-from seldojax.tables.spelling import shown
-from seldojax.tables.splitting import require_within_limits
 
 MAX_BYTES = 2 * 10**9
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _OTHER_FORMATS = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "an Excel workbook or an archive. Name it .xlsx, .xls or .zip",
@@ -75,42 +70,3 @@ def as_utf8(data: bytes) -> tuple[bytes, list[str]]:
             ' unknown one. Save it as "CSV UTF-8"'
         )
     return str(match).encode(), [f"Line {line:,} is not UTF-8, so the file was read as cp1252."]
-
-
-def workbook_as_csv(data: bytes) -> tuple[bytes, list[str]]:
-    """The visible sheet that holds nearly all the cells, with a line for each of its rows."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        sheets = [book.get_sheet_by_name(name, load_merged_cells=True) for name in names]
-    except CalamineError as error:
-        raise InputError(f"it is damaged, encrypted or no workbook: {printable(error)}") from None
-    sheets.sort(key=_size, reverse=True)
-    if not sheets or (sheet := sheets[0]).start is None:
-        raise InputError("it is empty")
-    for other in sheets[1:]:
-        if _size(other) > max(_size(sheet) / 20, 20):  # too large for notes
-            pair = f"{shown(sheet.name)} and {shown(other.name)}"
-            raise InputError(f"its sheets {pair} may both be the table. Save that one on its own")
-    require_within_limits(sheet.height, sheet.width)
-    rows: list[list[Any]] = sheet.to_python()
-    top, left = sheet.start
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
-        if first >= top and left <= column < left + sheet.width:  # its value is that of each row
-            for row in rows[first - top + 1 : last - top + 1]:
-                row[column - left] = rows[first - top][column - left]
-    text = io.StringIO()
-    csv.writer(text).writerows([*[[]] * top, *(map(_cell, row) for row in rows)])
-    note = f"Read only the sheet {shown(sheet.name)}, of {len(names):,}."
-    return text.getvalue().encode(), [note] * (len(names) > 1)
-
-
-def _size(sheet: Any) -> int:
-    return sheet.height * sheet.width
-
-
-def _cell(value: Any) -> Any:
-    """A workbook holds every number as a float."""
-    return int(value) if type(value) is float and value % 1 == 0 and abs(value) < 2**53 else value

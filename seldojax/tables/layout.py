@@ -65,10 +65,13 @@ def find_table(rows: Rows, text: Collection[str]) -> Layout:
         ragged |= ~np.isin(body, rows.equal_to([""] * (widest - width), body, width))
     if ragged.any():
         row = body[ragged.argmax()]
+        quotes = (
+            f", and a cell that holds {rows.separator!r} needs quotes" if rows.separator else ""
+        )
         raise InputError(
             f"line {rows.lines[row]:,} has {counted(lengths[row], 'cell')}, but the header on line"
             f" {rows.lines[header]:,} names {width:,}: {shown(rows.text(row))}. Each column needs a"
-            f" name, and a cell that holds {rows.separator!r} needs quotes"
+            f" name{quotes}"
         )
     if folded(names[0]) not in text:
         _refuse_summaries(rows, body, names[0])
@@ -102,7 +105,7 @@ def _swallowed_rows(rows: Rows, width: int) -> list[str]:
     """Two stray quotes make one valid cell of all the rows between them."""
     for row in np.flatnonzero(np.diff(rows.lines) > 1).tolist():
         spanning = [cell for cell in rows.cells(row) if "\n" in cell or "\r" in cell]
-        if any(cell.count(rows.separator) >= width - 1 for cell in spanning):
+        if rows.separator and any(cell.count(rows.separator) >= width - 1 for cell in spanning):
             return [
                 f"A quoted cell that starts on line {rows.lines[row]:,} runs over what look like"
                 " further rows. They were read as its text."

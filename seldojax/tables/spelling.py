@@ -48,6 +48,10 @@ def shown(cell: str) -> str:
     return repr(cell if len(cell) <= 50 else cell[:47] + "...")
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), TEXT, pa.string_view())
+
+
 def trimmed(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim(cells, SPACES)
 

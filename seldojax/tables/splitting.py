@@ -30,14 +30,15 @@ class Rows:
     columns: list[pa.Array]  # the cells as written, with "" beyond a row's end
     lengths: np.ndarray
     lines: np.ndarray  # the line on which each row starts, and the one after the last row
-    separator: str
+    separator: str | None  # None for a workbook
     ends_line: bool  # whether the last row has a line end
 
     def cells(self, row: int) -> list[str]:
         return [cells[row].as_py().strip(SPACES) for cells in self.columns[: self.lengths[row]]]
 
     def text(self, row: int) -> str:
-        return self.separator.join(self.cells(row)).strip(self.separator)
+        separator = self.separator or ","
+        return separator.join(self.cells(row)).strip(separator)
 
     def column(self, at: int, rows: np.ndarray) -> pa.Array:
         return trimmed(self.columns[at].take(rows))

@@ -37,9 +37,21 @@ def as_cells(values: pa.Array, decimal: str, *, padded: bool = True) -> pa.Array
     cells = _as_text(values).fill_null("")
     if not (pa.types.is_floating(values.type) or pa.types.is_decimal(values.type)):
         return _prefixed(cells, f"^'+{_FORMULA}")
+    return with_decimal_mark(cells, decimal, padded=padded)
+
+
+def with_decimal_mark(cells: pa.Array, decimal: str, *, padded: bool) -> pa.Array:
+    """This rewrites numbers that have a decimal point. `padded` is as in `as_cells`."""
     if padded:
         cells = pc.replace_substring_regex(cells, AMBIGUOUS, r"\00")
     return pc.replace_substring(cells, ".", decimal)
+
+
+def as_float64(values: pa.Array) -> pa.Array:
+    """This widens floats or decimals by way of text, so that the float32 for 0.1 becomes 0.1."""
+    if values.type == pa.float64():
+        return values
+    return pc.cast(pc.cast(values, TEXT), pa.float64())
 
 
 def _as_text(values: pa.Array) -> pa.Array:
