@@ -98,7 +98,9 @@ def sweep(
         if folder is not None:
             summary = summarise(table)
             with writing(folder.path / TRIALS) as temporary:
-                table.to_parquet(temporary, index=False, row_group_size=2**17)
+                table.to_parquet(
+                    temporary, index=False, row_group_size=2**17, write_page_checksum=True
+                )
             with writing(folder.path / SUMMARY) as temporary:
                 summary.to_csv(temporary, index=False)
             seconds = {phase: round(value, 3) for phase, value in workers.seconds.items()}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import jax
@@ -11,7 +12,9 @@ from seldojax.constraints.column import is_missing
 from seldojax.constraints.quoting import folded
 from seldojax.constraints.table import find_name
 from seldojax.data.alignment import require_same_order
+from seldojax.data.copies import TOLERATED_DESIGN_EFFECT, Subsets
 from seldojax.data.frames import as_pandas
+from seldojax.data.names import words_in
 from seldojax.data.split import Units
 from seldojax.errors import InputError
 
@@ -25,16 +28,28 @@ _HOLDER = (
     "policyholder|pupil|rater|resident|staff|subj|subscriber|teacher|tenant|visitor|voter|worker"
 )
 _ID = "id|ident|identifier|uid|uuid|guid"
-_IDENTIFIER = re.compile(
-    rf"(.* )?(({_HOLDER}|national)s? ?({_ID})|({_ID}) ?({_HOLDER})|ssn|mrn|usubjid)|{_ID}|pid"
+_NUMBER = "no|nr|nbr|num|number|key|code|ref|hash|token|#"
+# Joins, versions and disguises add words like these to a name, whose column still identifies.
+_AFFIX = (
+    "[a-z]|left|right|old|new|orig|original|raw|clean|cleaned|anon|anonymi[sz]ed|masked|"
+    "pseudo|pseudonymi[sz]ed|hash|hashed|md 5|sha|sha [0-9]+|enc|encoded|encrypted|str|int|fk|pk"
 )
+_SUFFIXES = rf"( ({_AFFIX}|\d+))*"
+_HOLDERS_ID = rf"({_HOLDER}|national)s? ?(\d+ )?({_ID})|({_ID}) ?({_HOLDER})|ssn|mrn|usubjid"
+_IDENTIFIER = re.compile(rf"(.* )?({_HOLDERS_ID}){_SUFFIXES}|{_ID}|pid")
 # These also name flags and categories, such as whether someone is a student.
 _PERHAPS_IDENTIFIER = re.compile(
-    rf"(.* )?({_HOLDER}|passport|social security) ?(no|nr|nbr|num|number|key|code|ref|hash|#)"
-    rf"|({_PERSON})( ?name)?|e ?mail( address)?"
+    rf"(.* )?({_HOLDER}|passport|social security) ?({_NUMBER}){_SUFFIXES}"
+    rf"|(({_AFFIX}) )*(({_PERSON})( ?name)?|e ?mail( address)?|{_ID}|pid)( ({_AFFIX}))*"
+    rf"|.*({_PERSON}) ?({_ID}){_SUFFIXES}"
+    rf"|(.* )?({_HOLDERS_ID})( .*|hash|hashed)"
+)
+# With one of these words, a column says something about an identifier and is none itself.
+_ABOUT_IDENTIFIER = re.compile(
+    r"(.* )?(has|is|n|num|count|counts|cnt|freq|frequency|nunique|type|kind|length|len|prefix|"
+    "age|date|year|country|state|issuer|status|valid|verified|missing|flag|mean|rate|score)( .*)?"
 )
 _MOST_CATEGORIES = 19
-_TOLERATED_DESIGN_EFFECT = 1.05  # the most by which repeats could multiply a mean's variance
 
 
 def read_units(tables: Sequence[Any], unit: Any, rows: int, *, option: str) -> Units | None:
@@ -47,8 +62,7 @@ def read_units(tables: Sequence[Any], unit: Any, rows: int, *, option: str) -> U
         return None
     columns = {name: column for table in tables for name, column in columns_of(table)}
     if unit is None:
-        for name, column in columns.items():
-            _refuse_repeats(name, column, option)
+        refuse_repeats(tables, None, option=option)
         return None
     label, unit = option, as_pandas(unit)
     require_same_order({"the table": tables[0], option: unit})
@@ -106,25 +120,90 @@ def columns_of(table: Any) -> Iterator[tuple[str, Any]]:
         yield from ((str(key), table[key]) for key in keys)
 
 
-def _refuse_repeats(name: str, column: Any, option: str) -> None:
-    units = _identifiers(name, column)
+def refuse_repeats(
+    tables: Sequence[object], units: Units | None, subsets: Subsets = tuple, *, option: str
+) -> None:
+    """Raise if a person's identifier repeats enough to matter, in all the rows or in a subset.
+
+    With `units`, only repeats in different units count. `option` is the caller's name for them.
+    """
+    for table in tables:
+        for name, column in columns_of(table):
+            people = _identifiers(name, column)
+            if people is None:
+                continue
+            known = people >= 0
+            if units is not None:
+                within = np.unique(people[known] * len(units) + units[known]) // len(units)
+            else:
+                within = people[known]
+            if np.bincount(within).max(initial=0) < 2:
+                continue
+            for measure, rows in chain([("", np.ones(len(people), bool))], subsets()):
+                own_units = None if units is None else units[rows]
+                if _design_effect(people[rows], own_units) > TOLERATED_DESIGN_EFFECT:
+                    raise InputError(_repeats(name, people[rows], measure, units is None, option))
+
+
+def _design_effect(people: Units, units: Units | None) -> float:
+    """Return the most by which people who repeat could multiply the variance of a mean.
+
+    That is sum(m**2) / sum(m), for people with m rows each (Kish, Survey Sampling, 1965). A row
+    with no identifier is a person of its own. With units, m is the sum of the shares that a
+    person has of each unit's rows, and pairs of rows in one unit do not count.
+    """
+    known = people >= 0
+    if not known.any():
+        return 1.0
     if units is None:
-        return
-    sizes = np.bincount(units[units >= 0]).astype(float)
-    if (sizes @ sizes + np.sum(units < 0)) / len(units) > _TOLERATED_DESIGN_EFFECT:
-        raise InputError(
-            f"Column {name!r} has {len(sizes):,} different values in {int(sizes.sum()):,} rows, and"
-            " rows from one person are not independent. To count each person once, pass"
-            f" {option}={name!r}. If the rows are independent, pass {option}=False."
+        units = np.arange(len(people))
+    sizes = np.bincount(units)
+    pairs, counts = np.unique(people[known] * len(sizes) + units[known], return_counts=True)
+    shares = counts / sizes[pairs % len(sizes)]
+    totals = np.bincount(pairs // len(sizes), shares)
+    return float(1 + (totals @ totals - shares @ shares) / np.count_nonzero(sizes))
+
+
+def _repeats(name: str, people: Units, measure: str, by_row: bool, option: str) -> str:
+    """Return the message that refuses these people's rows."""
+    known = people[people >= 0]
+    rows = f"the {len(known):,} rows of {measure}" if measure else f"{len(known):,} rows"
+    found = f"Column {name!r} has {len(np.unique(known)):,} different values in {rows}"
+    advice = f"To count each person once, pass {option}={name!r}."
+    if by_row:
+        return (
+            f"{found}, and rows from one person are not independent. {advice} If the rows are"
+            f" independent, pass {option}=False."
         )
+    return (
+        f"{found}, and units that share a person are not independent. {advice} If the units are"
+        " independent, drop or rename that column."
+    )
+
+
+def is_named_like_a_person(name: str) -> bool:
+    """Return whether a column of this name may identify people. Its values then decide."""
+    words = words_in(name)
+    if _IDENTIFIER.fullmatch(words):
+        return True
+    return bool(_PERHAPS_IDENTIFIER.fullmatch(words)) and not _ABOUT_IDENTIFIER.fullmatch(words)
 
 
 def _identifiers(name: str, column: Any) -> Units | None:
-    """The column's values by number, if it is named like a person's identifier."""
-    words = " ".join(re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    sure = _IDENTIFIER.fullmatch(words)
-    units = _numbered(column) if sure or _PERHAPS_IDENTIFIER.fullmatch(words) else None
-    return units if units is not None and (sure or units.max() >= _MOST_CATEGORIES) else None
+    """Return the column's values by number, if it is named like a person's identifier."""
+    people = _numbered(column) if is_named_like_a_person(name) else None
+    if people is None:
+        return None
+    if _IDENTIFIER.fullmatch(words_in(name)):
+        return people
+    return people if people.max() >= _MOST_CATEGORIES and not _has_fractions(column) else None
+
+
+def _has_fractions(column: Any) -> bool:
+    """Return whether a column holds amounts, which identify no one."""
+    if getattr(getattr(column, "dtype", None), "kind", "O") != "f":
+        return False
+    return bool(np.any(np.asarray(column, float) % 1 > 0))
 
 
 def _numbered(column: Any) -> Units | None:

@@ -1,0 +1,207 @@
+"""Refusing copied rows: equal rows that chance does not explain.
+
+A confidence bound counts every row as a new draw, so copies make it too narrow. But honest tables
+have equal rows too. `seldojax.data.chance` tells the two apart.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from seldojax.data.arrays import is_traced
+from seldojax.data.chance import LEAST_REPEATED, Isolation, Mask, multiplied_rows
+from seldojax.data.hashing import Hashes, combined, value_hashes, vectors_of
+from seldojax.data.names import words_in
+from seldojax.data.split import Units
+from seldojax.errors import InputError
+
+# Gives the rows that each measure reads, by its name. It is called only if some rows repeat.
+Subsets = Callable[[], Iterable[tuple[str, Mask]]]
+
+# The most by which repeats may multiply a mean's variance. A delta of 0.05 then becomes 0.054.
+TOLERATED_DESIGN_EFFECT = 1.05
+
+_MOST_CLASSES = 100  # as in a fit. A label with more values is an amount.
+_STAMP = re.compile(
+    r"|(.* )?(id|uuid|guid|index|idx|row|unnamed \d+|copy|batch|date|datetime|timestamp|ts)"
+    r"|time|month|week|day|year|.*ed (at|on)"
+)
+
+
+class Copies(NamedTuple):
+    """Which of the distinct rows show that there are copies, and in which measure's rows."""
+
+    evidence: Mask
+    measure: str
+
+
+def refuse_copies(
+    columns: Mapping[str, ArrayLike],
+    *,
+    advice: str,
+    units: Units | None = None,
+    label: str | None = None,
+    subsets: Subsets = tuple,
+    first_tested: int = 0,
+    what: str = "rows",
+) -> None:
+    """Raise if rows are copies of each other, and enough of them to make a bound too narrow.
+
+    Args:
+        columns: all that is known of the rows, by name. Each is a vector or a matrix. Row numbers
+            and time stamps are ignored. Nothing is checked if a column is traced.
+        advice: the message's last sentences, in the caller's own option names.
+        units: each row's unit. Copies within one unit are harmless.
+        label: the name of the column that holds the outcome.
+        subsets: the rows of each measure, in which a few copies may matter.
+        first_tested: if the rows before this one only train a model, they may copy each other.
+        what: the message's word for the rows.
+    """
+    if is_traced([column for column in columns.values() if hasattr(column, "aval")]):
+        return
+    vectors = _compared(columns, label, units)
+    if not vectors or (hashes := _hashes_if_tied(vectors.values())) is None:
+        return
+    rows = np.arange(len(hashes)) if units is None else _one_of_each_unit(hashes, units)
+    _, firsts, kinds, counts = np.unique(
+        hashes[rows], return_index=True, return_inverse=True, return_counts=True
+    )
+    tested = rows >= first_tested
+    if np.count_nonzero(counts > 1) < LEAST_REPEATED:
+        return
+
+    def tested_counts(mask: Mask) -> np.ndarray:
+        """Return how often each distinct row is among the tested rows that the mask selects."""
+        return np.bincount(kinds[tested & mask[rows]], minlength=len(counts))
+
+    def parts() -> Iterator[tuple[str, np.ndarray]]:
+        classes = _classes(label, vectors[label]) if label in vectors else ()
+        for name, mask in chain([("", np.ones(len(hashes), bool))], classes, subsets()):
+            yield name, tested_counts(mask)
+
+    trained = np.bincount(kinds[~tested], minlength=len(counts))
+    distinct = {name: _take(vector, rows[firsts]) for name, vector in vectors.items()}
+    copies = _find_copies(distinct, label, counts, trained, parts())
+    if copies is not None:
+        example = np.flatnonzero(copies.evidence & (counts > 1))
+        kind = example[np.argmin(firsts[example])]
+        equal = np.sort(rows[kinds == kind])
+        pair = (int(equal[0]), int(equal[-1]))
+        ignored = [name for name in columns if name not in vectors and np.ndim(columns[name]) == 1]
+        raise InputError(f"{_found(copies.measure, pair, first_tested, ignored, what)} {advice}")
+
+
+def _find_copies(
+    distinct: Mapping[str, ArrayLike],
+    label: str | None,
+    counts: np.ndarray,
+    trained: np.ndarray,
+    parts: Iterable[tuple[str, np.ndarray]],
+) -> Copies | None:
+    """Look for copies that matter in each part of the tested rows.
+
+    The distinct rows occur `counts` times in all, `trained` times among the rows that only train,
+    and in each part as often as its vector says.
+    """
+    isolation = None
+    for measure, in_part in parts:
+        if not _matters(counts, in_part):
+            continue
+        present = in_part > 0
+        evidence = multiplied_rows((counts - trained) * present)
+        if not evidence.any() and trained.any() and not multiplied_rows(trained).any():
+            evidence = multiplied_rows(counts * present)
+        if evidence.any() and _matters(np.where(evidence, counts, 1), in_part):
+            return Copies(evidence, measure)
+        isolation = isolation or Isolation.of(distinct, counts, label)
+        evidence = isolation.unexplained(present)
+        if _matters(counts, in_part * evidence):
+            return Copies(evidence, measure)
+    return None
+
+
+def _matters(counts: np.ndarray, in_part: np.ndarray) -> bool:
+    """Return whether the design effect is too large: the mean size of a row's set of copies."""
+    return bool(counts @ in_part > TOLERATED_DESIGN_EFFECT * in_part.sum())
+
+
+def _compared(
+    columns: Mapping[str, ArrayLike], label: str | None, units: Units | None
+) -> dict[str, ArrayLike]:
+    """Return the vectors on which copies agree.
+
+    Leaving out a column that is real data does no harm: the rest are still independent draws.
+    """
+    vectors = (each for name, column in columns.items() for each in vectors_of(name, column))
+    return {
+        name: np.asarray(vector, object) if isinstance(vector, list | tuple) else vector
+        for name, vector in vectors
+        if name == label or not _is_stamp(name, vector)
+    }
+
+
+def _is_stamp(name: str, column: ArrayLike) -> bool:
+    """Return whether a column numbers or dates the rows, by its name, its type or its values."""
+    kind = getattr(getattr(column, "dtype", None), "kind", "O")
+    if kind == "M" or _STAMP.fullmatch(words_in(name)):
+        return True
+    if kind not in "iuf" or len(column) < 2 * LEAST_REPEATED:  # type: ignore[arg-type]
+        return False
+    start = np.asarray(_take(column, np.arange(2 * LEAST_REPEATED)), float)
+    if not np.all(start == np.floor(start)) or len(np.unique(start)) < 3:
+        return False
+    values = np.asarray(column, float)
+    return bool(np.all(values[1:] >= values[:-1]) or np.all(np.diff(np.sort(values)) > 0))
+
+
+def _hashes_if_tied(vectors: Iterable[ArrayLike]) -> Hashes | None:
+    """Return the rows' hashes, or None as soon as some columns show that few rows are equal."""
+    hashes = np.zeros(1, np.uint64)
+    numbers_first = sorted(vectors, key=lambda vector: vector.dtype.kind != "f")  # type: ignore
+    for count, vector in enumerate(numbers_first, 1):
+        hashes = combined(hashes, value_hashes(vector))
+        if count.bit_count() == 1 or count == len(numbers_first):
+            ordered = np.sort(hashes)
+            if np.count_nonzero(ordered[1:] == ordered[:-1]) < LEAST_REPEATED:
+                return None
+    return hashes
+
+
+def _one_of_each_unit(hashes: Hashes, units: Units) -> np.ndarray:
+    """Return each unit's row with the least hash, so that copied units give equal rows."""
+    order = np.lexsort((hashes, units))
+    return np.sort(order[np.diff(units[order], prepend=-1) != 0])
+
+
+def _classes(name: str | None, label: ArrayLike) -> Iterator[tuple[str, Mask]]:
+    hashes = value_hashes(label)
+    classes = np.unique(hashes)
+    if len(classes) <= _MOST_CLASSES:
+        for each in classes:
+            yield f"one class of {name!r}", hashes == each
+
+
+def _take(column: ArrayLike, rows: np.ndarray) -> ArrayLike:
+    if hasattr(column, "factorize"):
+        return column.take(rows)  # type: ignore[union-attr]
+    return np.asarray(column)[rows]
+
+
+def _found(
+    measure: str, pair: tuple[int, int], first_tested: int, ignored: list[str], what: str
+) -> str:
+    """Return the sentences that say what was found, with two equal rows as an example."""
+    if pair[0] < first_tested:
+        found = f"The safety data repeats {what} that the model is fitted to"
+    else:
+        found = f"Some {what}{f' of {measure}' if measure else ''} are copies of each other"
+    apart = f" apart from {', '.join(map(repr, ignored[:3]))}" if ignored else ""
+    return (
+        f"{found}: far more are equal than chance explains, such as {what} {pair[0]:,} and"
+        f" {pair[1]:,} (counting from 0){apart}. Copies are not independent, and would pass a test"
+        " that the real data fails."
+    )
