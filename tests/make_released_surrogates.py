@@ -22,16 +22,20 @@ def under_way(method):
     return search, search.result().history.x, search.ask(2)
 
 
-if __name__ == "__main__":
+def samples():
     x, probes = sg.sample(12, SQUARE), sg.sample(3, SQUARE, "uniform")
     models = [sg.Kriging(), sg.RadialBasis(), sg.Lobachevsky(), sg.Linear(), sg.MARS()]
     models += [sg.InverseDistance(), sg.NeuralNetwork(sg.MLP((4,)), epochs=5)]
     fitted = [model.fit(x, wave(x)) for model in models]
-    stored = {
+    return {
         "probes": probes,
         "models": [(model, model.predict(probes)) for model in fitted],
         "variance": fitted[0].variance(probes),
         "result": sg.minimize(wave, SQUARE, budget=8),
         "optimizers": [under_way(method) for method in ("dycors", "sop", "ei")],
     }
-    (Path(__file__).parent / "released/surrogates-0.1.0.pickle").write_bytes(pickle.dumps(stored))
+
+
+if __name__ == "__main__":
+    file = Path(__file__).parent / "released/surrogates-0.1.0.pickle"
+    file.write_bytes(pickle.dumps(samples()))

@@ -5,19 +5,17 @@ import pickle
 import shutil
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
+from released_checks import adapt_to_this_environment, assert_holds, contents, manifest_of
 from released_code import BLOCK, FOLDERS, TRIALS
 
 import seldojax as sj
 from seldojax.algorithm.methods import METHODS
 from seldojax.cli.experiments import plot
 from seldojax.estimators import load_model
-from seldojax.experiments.plan import Plan
 from seldojax.experiments.revisions import REVISIONS
-from seldojax.tracing.fingerprint import fingerprint
 
 pytestmark = [
     pytest.mark.usefixtures("unoptimised"),
@@ -28,18 +26,6 @@ SAMPLES = Path(__file__).parent / "released" / "0.1.0"
 VALUES = json.loads((SAMPLES / "values.json").read_text())
 ROWS = pd.read_csv(SAMPLES / "rows.csv")
 EARLIER = r"an earlier algorithm of the method 'default' \(revision 1, not \d+\)"
-
-
-def assert_holds(found, stored):
-    """Later versions may add keys, but every stored one keeps its value."""
-    if isinstance(stored, dict):
-        for key, value in stored.items():
-            assert_holds(found[key], value)
-    elif isinstance(stored, list):
-        for ours, theirs in zip(found, stored, strict=True):
-            assert_holds(ours, theirs)
-    else:
-        assert found == stored
 
 
 def unpickled(name):
@@ -89,7 +75,7 @@ def test_a_pickled_estimator_saves_a_model_file(tmp_path):
 
 
 @pytest.fixture
-def opened(tmp_path, monkeypatch):
+def opened(tmp_path):
     """Copies a folder, and gives it with a function that repeats the call which made it."""
 
     def opened(name):
@@ -98,43 +84,10 @@ def opened(tmp_path, monkeypatch):
         def repeat(**settings):
             return sweep(methods, **({"out": folder} | settings))
 
-        if manifest_of(folder)["versions"]["jax"] != jax.__version__:
-            as_if_run_with_this_jax(folder, repeat, monkeypatch)
+        adapt_to_this_environment(folder, repeat)
         return folder, repeat
 
     return opened
-
-
-def as_if_run_with_this_jax(folder, repeat, monkeypatch):
-    """Replace the digests of jaxprs, which differ between versions of JAX, and nothing else."""
-
-    class Found(Exception):
-        pass
-
-    def report(plan, identity=Plan.identity):
-        raise Found(identity(plan))
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Plan, "identity", report)
-        with pytest.raises(Found) as found:
-            repeat()
-    manifest = manifest_of(folder)
-    for key in ("data", "functions", "init", "baselines", "metrics"):
-        manifest["experiment"][key] = found.value.args[0][key]
-    (folder / "manifest.json").write_text(json.dumps(manifest))
-    stamp = fingerprint((2, json.dumps(manifest["experiment"], sort_keys=True)))
-    for file in folder.glob("blocks/*"):
-        with np.load(file) as block:
-            arrays = dict(block) | {"stamp": stamp}
-        np.savez(file, **arrays)
-
-
-def manifest_of(folder):
-    return json.loads((folder / "manifest.json").read_text())
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
 
 
 def test_plot_redraws_a_finished_folder(tmp_path):
