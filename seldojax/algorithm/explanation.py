@@ -10,8 +10,10 @@ import numpy as np
 
 from seldojax.algorithm.findings import Findings
 from seldojax.algorithm.status import Status
+from seldojax.algorithm.withholding import WHY_WITHHELD, WITHHELD, count_in_words, is_small
 from seldojax.bounds.student import LEAST_ROWS
 from seldojax.constraints.quoting import describe_group
+from seldojax.constraints.reading import figure
 from seldojax.errors import printable
 
 _TO_ALLOW = "To accept a constant model, use allow_constant=True or --allow-constant"
@@ -39,14 +41,15 @@ _REASONS = {
         f" features may say too little about the target. {_TO_ALLOW}"
     ),
 }
-_HEADINGS = ("", "estimate", "upper bound", "delta", "guarantee")
 _DECLARE_A_RANGE = (
     "If no value can lie outside some low and high, declaring that range makes the test exact:"
     " error_range=(low, high) or --error-range LOW HIGH for a regression's errors, or"
     " seldojax.measure(fn, range=(low, high)) for a function."
 )
 _MOST_GROUPS = 12  # named in words
-_LEGEND = "A constraint passes if the upper bound on its g is at most 0."
+_LEGEND = "A constraint passes if its confidence bound is within its limit."
+_LEGEND_OF_G = "A constraint passes if the upper bound on its g is at most 0."
+PER_ROW = "The test is of the figures per unit. Those per row count each row once, with no promise."
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,17 @@ def explain(report: Findings) -> Explanation:
     else:
         verdict = f"{'Certified' if report.passed else 'Not certified'} ({report.verdict})"
         outcomes = [each if each == "holds" else each.upper() for each in report.verdicts]
-    return Explanation(verdict, _reason(report), _table(report, outcomes))
+    legend = [_LEGEND_OF_G if _shows_g(report) else _LEGEND]
+    if report.per_row is not None:
+        legend.append(PER_ROW)
+    if report.withheld_measures.any():
+        legend.append(WHY_WITHHELD)
+    return Explanation(verdict, _reason(report), _table(report, outcomes), "\n".join(legend))
+
+
+def _shows_g(report: Findings) -> bool:
+    """Say whether no constraint has a text of the user's, so that there is only g to show."""
+    return all(label.source is None for label in report.labels)
 
 
 def _reason(report: Findings) -> str:
@@ -125,6 +138,8 @@ def _reason(report: Findings) -> str:
         sentences.append(f"Not shown: {named(failed)}.")
     if broken.size:
         sentences.append(f"Shown to be broken, at the same delta: {named(broken)}.")
+    elif status is not Status.TOO_FEW_ROWS and report.withheld_constraints[failed].any():
+        sentences += _smallest_group(report, failed)
     elif status in (Status.TEST_FAILED, Status.NO_FEASIBLE_CANDIDATE):
         needed = np.max(report.rows_needed[failed])
         if np.isfinite(needed):
@@ -143,23 +158,38 @@ def _reason(report: Findings) -> str:
 
 
 def _why_too_few(report: Findings) -> Iterator[str]:
-    owners = [at for at, label in enumerate(report.labels) for _ in label.measures]
-    names = [name for label in report.labels for name in label.measures]
-    refused = report.statuses[np.array(owners)] == int(Status.TOO_FEW_ROWS)
-    smallest = int(np.lexsort([report.measured.count, ~refused])[0])
-    count, owner = int(report.measured.count[smallest]), owners[smallest]
-    if count >= LEAST_ROWS and refused.any():
+    refused = np.flatnonzero(report.statuses == int(Status.TOO_FEW_ROWS))
+    owner, smallest = _smallest_measure(report, refused)
+    count = report.measured.count[smallest]
+    if count >= LEAST_ROWS and refused.size:
         yield (
             f"In {printable(report.labels[owner].text)}, one or two values make up most of the"
             " variance. A tail so heavy supports no bound without a range."
         )
     else:
-        yield f"{printable(names[smallest])} has {count:,} of the safety {_counted(report)}."
-    if count == 0 and report.labels[owner].groups:
-        yield "To do without a group, list the others with groups=[...]."
-    if count >= 2 and refused.any():
-        yield from [f"Values with no range need {LEAST_ROWS}."] * (count < LEAST_ROWS)
+        yield from _smallest_group(report, refused)
+    if not count < 2 and refused.size:  # a count that was withheld is NaN
+        if not count >= LEAST_ROWS:
+            yield f"Values with no range need {LEAST_ROWS}."
         yield _DECLARE_A_RANGE
+
+
+def _smallest_group(report: Findings, constraints: np.ndarray) -> Iterator[str]:
+    owner, smallest = _smallest_measure(report, constraints)
+    name = [name for label in report.labels for name in label.measures][smallest]
+    count = report.measured.count[smallest]
+    shown = count_in_words(count) if report.withheld_measures[smallest] else f"{int(count):,}"
+    yield f"{printable(name)} has {shown} of the safety {_counted(report)}."
+    if (count == 0 or is_small(count)) and report.labels[owner].groups:
+        yield "To do without a group, list the others with groups=[...]."
+
+
+def _smallest_measure(report: Findings, constraints: np.ndarray) -> tuple[int, int]:
+    """Find the measure with the fewest rows, in these constraints if any, and its constraint."""
+    owners = [at for at, label in enumerate(report.labels) for _ in label.measures]
+    counts = np.nan_to_num(report.measured.count, nan=1)
+    smallest = int(np.lexsort([counts, ~np.isin(owners, constraints)])[0])
+    return owners[smallest], smallest
 
 
 def _scope(report: Findings) -> Iterator[str]:
@@ -196,24 +226,50 @@ def _rows(report: Findings) -> str:
 
 
 def _table(report: Findings, outcomes: list[str]) -> tuple[tuple[str, ...], ...]:
-    rows: list[tuple[str, ...]] = [(*_HEADINGS, f"safety {_counted(report)}", "")]
-    measured = zip(report.measured.mean, report.measured.count, strict=True)
-    for index, label in enumerate(report.labels):
+    """Make a row for each constraint, with a row for each of its measures below it."""
+    estimated = ("estimate",) if report.per_row is None else ("per unit", "per row")
+    bound = "upper bound" if _shows_g(report) else "bound"
+    rows = [("", *estimated, bound, "delta", "guarantee", f"safety {_counted(report)}", "")]
+    figures = _figures_of_constraints(report)
+    of_measures = _figures_of_measures(report)
+    for at, (label, own) in enumerate(zip(report.labels, report.measure_slices, strict=True)):
         measures = [
-            (f"  {printable(name)}", f"{mean:.4g}", "", "", "", f"{int(count):,}", "")
-            for name, (mean, count) in zip(label.measures, measured, strict=False)
+            (f"  {printable(name)}", *means, "", "", "", count, "")
+            for name, (*means, count) in zip(label.measures, of_measures[own], strict=True)
         ]
         alone = label.text == f"{label.measures[0]} <= 0"
-        rows.append(
-            (
-                printable(label.text),
-                f"{report.estimates[index]:.4g}",
-                f"{report.upper_bounds[index]:.4g}",
-                f"{report.deltas[index]:.4g}",
-                report.guarantees[index],
-                measures[0][5] if alone else "",
-                outcomes[index],
-            )
-        )
+        count = of_measures[own][0][-1] if alone else ""
+        test = f"{report.deltas[at]:.4g}", report.guarantees[at], count, outcomes[at]
+        rows.append((printable(label.text), *figures[at], *test))
         rows += [] if alone else measures
     return tuple(rows)
+
+
+def _figures_of_constraints(report: Findings) -> list[list[str]]:
+    """Write each constraint's estimate, that per row if there are units, and its bound."""
+    readings = report.readings
+    if _shows_g(report):
+        columns = [[f"{g:.4g}" for g in each] for each in (report.estimates, report.upper_bounds)]
+    else:
+        columns = [[each.value_in_words() for each in readings]]
+        columns.append([each.bound_in_words() for each in readings])
+    if (per_row := report.readings_per_row) is not None:
+        columns.insert(1, [each.value_in_words() for each in per_row])
+    return [
+        [WITHHELD if withheld else cell for cell in cells]
+        for withheld, *cells in zip(report.withheld_constraints, *columns, strict=True)
+    ]
+
+
+def _figures_of_measures(report: Findings) -> list[list[str]]:
+    """Write each measure's mean, that per row if there are units, and its count."""
+    sources = [each.mean for each in (report.measured, report.per_row) if each is not None]
+    rows = []
+    for at, withheld in enumerate(report.withheld_measures):
+        count = report.measured.count[at]
+        if withheld:
+            rows.append([WITHHELD] * len(sources) + [count_in_words(count)])
+        else:
+            means = [figure(mean[at] if count else None) for mean in sources]
+            rows.append([*means, f"{int(count):,}"])
+    return rows

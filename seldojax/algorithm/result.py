@@ -1,6 +1,6 @@
 """What a safety test and a whole run return. Shapes are fixed, so both pass through `vmap`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -12,8 +12,10 @@ from seldojax.algorithm.candidates import Trace
 from seldojax.algorithm.explanation import explain
 from seldojax.algorithm.findings import Findings, Label
 from seldojax.algorithm.status import Status
+from seldojax.algorithm.withholding import is_small
 from seldojax.data.theta import Theta
 from seldojax.errors import InputError, NoSolutionFound
+from seldojax.numerics.moments import Moments
 
 __all__ = ["Label", "Report", "Result"]  # pickled estimators name them here
 
@@ -28,6 +30,9 @@ class Report(Findings):
         statuses: the same for each constraint.
         estimates: of each constraint's g, which is safe at or below 0.
         upper_bounds: on each g.
+        readings: for each constraint, what it limits in its own terms, as a report prints it. Each
+            has `value`, `lower_bound`, `upper_bound`, and the limits `at_least` and `at_most`.
+        readings_per_row: with units, the same with each row counted once, and no bounds.
         deltas: each constraint's.
         rows: the number of rows that were given.
         rows_needed: for each constraint, the rows in all that should pass at least 8 times in 10.
@@ -38,6 +43,8 @@ class Report(Findings):
     >>> report = sj.certify(table, "PR <= 0.6", task="classification", prediction="hired")
     >>> report.verdict, round(float(report.estimates[0]), 3)
     ('holds', -0.1)
+    >>> report.readings[0].value
+    0.5
     """
 
     @property
@@ -98,6 +105,31 @@ class Result(Report):
         if not np.asarray(self.found).all():
             raise NoSolutionFound(self.reason)
         return self.unsafe_candidate
+
+    def without_small_groups(self) -> "Result":
+        """Return a copy to be stored, with NaN for every figure that a report withholds."""
+        measures = self.withheld_measures
+        constraints = self.withheld_constraints
+        if not measures.any():
+            return self
+
+        def blank(values: Any, withheld: np.ndarray) -> Any:
+            return np.where(withheld, np.nan, values)
+
+        def blank_moments(moments: Moments) -> Moments:
+            count = blank(moments.count, measures & is_small(self.measured.count))
+            return Moments(blank(moments.mean, measures), blank(moments.sd, measures), count)
+
+        trace = self.trace
+        return replace(
+            self,
+            estimates=blank(self.estimates, constraints),
+            upper_bounds=blank(self.upper_bounds, constraints),
+            rows_needed=blank(self.rows_needed, constraints),
+            measured=blank_moments(self.measured),
+            per_row=self.per_row and blank_moments(self.per_row),
+            trace=trace and trace._replace(estimates=blank(trace.estimates, constraints)),
+        )
 
     def solution_or(self, fallback: Theta) -> Theta:
         """The certified theta, or else `fallback`: a theta, or one number for every entry."""

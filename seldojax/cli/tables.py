@@ -29,7 +29,7 @@ Deltas = Annotated[
 ]
 Method = Annotated[str, _option("default or classic.", "NAME")]
 Positive = Annotated[
-    str | None, _option("The positive label. By default, the later of two.", "LABEL")
+    str | None, _option("The label that PR counts, if not 1, true or yes.", "LABEL")
 ]
 Text = Annotated[list[str] | None, _option("A column of categories that look like numbers.", "COL")]
 Decimal = Annotated[str | None, _option("The decimal mark, if the file leaves it open.", ".|,")]

@@ -1,5 +1,6 @@
 """Reading a classifier's predictions and its target by what was declared about them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from seldojax.bounds.sample import Support
 from seldojax.constraints.column import FIRST_CODE, Column, absent_value, encoded
 from seldojax.constraints.conditions import Condition, compare, is_among, one_per_row
 from seldojax.constraints.context import Context
+from seldojax.constraints.labels import evident_positive
 from seldojax.constraints.quoting import Value, quote_value
 from seldojax.data.arrays import as_array, as_floats
 from seldojax.data.rows import Data, RowFn
@@ -30,9 +32,9 @@ class Classifier:
     decides: bool
     target: Any  # a key of the data, or None
     text: bool  # whether the labels are text
-    positive: Value | None  # None if the labels are not 0 and 1, and none was named
+    positive: Value | None  # None if the labels do not say, and none was named
     classes: tuple[Value, ...] | None  # None if the rows do not show them all
-    named_positive: bool
+    named_positive: bool  # false if it is 1 only because the labels are taken to be 0 and 1
     ordered: bool  # whether the classes were listed in the order of a probability matrix
 
     @classmethod
@@ -49,8 +51,8 @@ class Classifier:
         positive, classes = context.positive, None
         text = any(isinstance(each, str) for each in (seen[:1] or (positive, label)))
         zero_one = not text and set(seen) <= {0, 1}
-        if positive is None and zero_one:
-            positive = 1
+        if positive is None:
+            positive = 1 if zero_one else evident_positive(seen)
         if context.classes or (seen and context.complete):
             classes = (0, 1) if zero_one and not context.classes else tuple(seen)
         elif zero_one and context.positive is None and label is None and name != "ACC":
@@ -58,7 +60,7 @@ class Classifier:
         if target is None and not context.classes and isinstance(positive, str) and not text:
             classes, text = None, True  # 0/1 decisions, with no target to show the labels
         key = None if target is None else target.key
-        declared = context.positive is not None, context.classes is not None
+        declared = context.positive is not None or not zero_one, context.classes is not None
         self = cls(predict, decides, key, text, positive, classes, *declared)
         if context.positive is not None:
             self.require_class(context.positive)
@@ -232,6 +234,21 @@ class Classifier:
             chances = jnp.where(positive, chances, 1 - chances)
             valid &= self._is_label(target) if self.named_positive else is_among(target, (0, 1))
         return jnp.where(valid, chances, jnp.nan)
+
+
+def undecided_labels(context: Context) -> tuple[Value, Value] | None:
+    """Return a classifier's two labels, if neither the user nor they say which is positive."""
+    if context.task != "classification" or context.positive is not None:
+        return None
+    labels: Sequence[Value] = context.classes or ()
+    name = context.target
+    if name is None and context.predicts == "decisions":
+        name = context.prediction_column
+    if not labels and name is not None and context.complete:
+        labels = context.column(name).values
+    if len(labels) != 2 or evident_positive(labels) is not None:
+        return None
+    return labels[0], labels[1]
 
 
 def _labels_in(column: Column | None, hint: str) -> list[Value]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from seldojax.constraints.catalogue import Catalogue
 from seldojax.constraints.column import Column, plain
+from seldojax.constraints.comparison import Comparison
 from seldojax.constraints.conditions import Condition, comparison, flag, require_value
 from seldojax.constraints.definitions import DEFINITIONS, as_groups, worst_pair
 from seldojax.constraints.expression import MAX_NUMBER, Expression, apply, number
@@ -44,20 +45,22 @@ class Parser:
         self._conditions_read: list[int] = []  # how many applied to each measure so far
         self._definitions_read = 0
 
-    def constraint(self) -> tuple[Expression, bool]:
-        """g, and whether it must be strictly below zero."""
+    def constraint(self) -> tuple[Expression, bool, Comparison]:
+        """Return g, whether it must be strictly below zero, and what it compares."""
         root = self.source.parse()
         if not isinstance(root, ast.Compare):
-            return self._term(root, ()), False
+            g = self._term(root, ())
+            return g, False, Comparison.of_g(g)
         if not all(isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in root.ops):
             self.source.fail("a constraint compares with <=, >=, < or >", root)
         terms = [self._term(node, ()) for node in (root.left, *root.comparators)]
+        rising = [isinstance(op, ast.Lt | ast.LtE) for op in root.ops]
         parts = [
-            self._apply("sub", root, *(pair if isinstance(op, ast.Lt | ast.LtE) else pair[::-1]))
-            for op, pair in zip(root.ops, pairwise(terms), strict=True)
+            self._apply("sub", root, *(pair if rises else pair[::-1]))
+            for rises, pair in zip(rising, pairwise(terms), strict=True)
         ]
         strict = any(isinstance(op, ast.Lt | ast.Gt) for op in root.ops)
-        return apply("max", *parts), strict
+        return apply("max", *parts), strict, Comparison.of_chain(terms, rising)
 
     def _term(self, node: ast.expr, given: Conditions) -> Expression:
         match node:

@@ -10,6 +10,7 @@ import numpy as np
 
 from seldojax.constraints.column import Column, plain, read_column
 from seldojax.constraints.conditions import compare
+from seldojax.constraints.labels import evident_positive
 from seldojax.constraints.table import Table
 from seldojax.errors import InputError
 
@@ -63,6 +64,8 @@ def _cut_scores(
     positive = None if positive is None else plain(positive)
     if set(labels) <= {0, 1} and positive in (None, 0, 1):
         labels, positive = [0, 1], 1 if positive is None else positive
+    if positive is None:
+        positive = evident_positive(labels)
     others = [label for label in labels if label != positive]
     if not labels:  # nothing names the other label
         others = [f"not {positive}" if isinstance(positive, str) else 0]

@@ -9,11 +9,12 @@ import numpy as np
 from seldojax.constraints.column import encoded
 from seldojax.constraints.conditions import Condition
 from seldojax.constraints.constraint import Constraint
+from seldojax.constraints.quoting import quote_value
 from seldojax.data.split import Units
 from seldojax.problems.task import Task
 from seldojax.tables.requirements import PREDICTION, Requirements
+from seldojax.tables.small_groups import Z, withhold_in
 
-_Z = 1.96  # for 95% intervals
 _LEAST_ROWS = 30  # for an interval on errors, which have no range
 # The rate that each measure is, or is the complement of.
 _RATES = {"NR": "PR", "TPR": "FNR", "TNR": "FPR", "PPV": "Precision"}
@@ -39,25 +40,28 @@ def audit(
     }
     found: dict[frozenset[Group], dict[str, Any]] = {}
     for constraint in needs.constraints:
-        for groups, named in _comparisons(constraint, needs.task.target):
+        for groups, named in _comparisons(constraint, needs.task):
             if (key := frozenset(groups)) not in found:
                 entries = [_entry(*each, rates) for each in _members(groups, data)]
                 found[key] = {"rates": [], "limited": [], "groups": entries}
             gaps = _limited_gaps(constraint, named) if len(groups) > 1 else ()
             for part, more in (("rates", named), ("limited", gaps)):
                 found[key][part] = sorted({*found[key][part], *more})
-    return list(found.values())
+    return [withhold_in(each, len(data[needs.task.target])) for each in found.values()]
 
 
-def _comparisons(constraint: Constraint, target: str) -> Iterator[tuple[list[Group], set[str]]]:
+def _comparisons(constraint: Constraint, task: Task) -> Iterator[tuple[list[Group], set[str]]]:
     """A constraint's sets of groups, each with the rates that it names in them."""
     sets: dict[Any, tuple[dict[Group, None], set[str]]] = {}
     for measure in constraint.measures:
-        if group := tuple(each for each in measure.conditions if each.key != target):
+        if group := tuple(each for each in measure.conditions if each.key != task.target):
             # Named definitions are told apart by their columns. Flags such as M and F go together.
             columns = tuple(each.key for each in group) if constraint.groups else ()
             groups, named = sets.setdefault(columns, ({}, set()))
-            groups[group], name = None, measure.name.partition(" | ")[0]
+            groups[group] = None
+            name = measure.name.partition(" | ")[0]
+            if task.positive is not None:  # PR_[label] of the positive label is PR
+                name = name.removesuffix(f"_[{quote_value(task.positive)}]")
             named.add(_RATES.get(name, name))
     return (([*groups], named) for groups, named in sets.values())
 
@@ -124,9 +128,9 @@ def _with_interval(values: np.ndarray, weights: np.ndarray, is_share: bool) -> l
     count = weights.sum()
     centre = mean = weights @ values / count
     if is_share:
-        centre = (count * mean + _Z**2 / 2) / (count + _Z**2)
-        reach = _Z * np.sqrt(count * mean * (1 - mean) + _Z**2 / 4) / (count + _Z**2)
+        centre = (count * mean + Z**2 / 2) / (count + Z**2)
+        reach = Z * np.sqrt(count * mean * (1 - mean) + Z**2 / 4) / (count + Z**2)
     else:
-        reach = _Z * np.sqrt(values.var() / (count - 1)) if count >= _LEAST_ROWS else np.nan
+        reach = Z * np.sqrt(values.var() / (count - 1)) if count >= _LEAST_ROWS else np.nan
     ends = mean, centre - reach, centre + reach
     return [float(f"{each:.6g}") if math.isfinite(each) else None for each in ends]

@@ -33,6 +33,7 @@ def record(
         "candidate_units": tested and split.unit_count - tested,
         "safety_units": tested,
         "error_range": None if needs.error_range is None else [*map(float, needs.error_range)],
+        "either_label": needs.either_label,
         "assumptions": [*_assumptions(needs, result), *filter(None, caveats)],
     }
 

@@ -1,7 +1,7 @@
 """What is asked of a model for a table: the task, the constraints, and the columns they name."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -14,6 +14,7 @@ from seldojax.constraints.column import Column, absent_value, encoded, plain, re
 from seldojax.constraints.constraint import Constraint
 from seldojax.constraints.context import TASKS
 from seldojax.constraints.definitions import Definition
+from seldojax.constraints.labels import evident_positive
 from seldojax.constraints.quoting import Value, quote_value
 from seldojax.constraints.table import Table
 from seldojax.errors import InputError, suggestion
@@ -51,6 +52,9 @@ class Requirements:
     constraints: list[Constraint]  # on a column of predictions
     table: Table  # the target, and the columns that the constraints condition on
     error_range: Any
+    # Nothing said which label is positive, and the constraints hold for either. The task then has
+    # the later one, only so that the model's one probability is of some label.
+    either_label: bool = False
 
     @property
     def positive(self) -> Any:
@@ -96,7 +100,12 @@ class Requirements:
         labels = tuple(float(each) if isinstance(each, Decimal) else each for each in spelt)
         arrays = {name: _in_one_dtype(column) for name, column in lazy.named.items()}
         arrays[truth.name] = arrays[truth.name].astype(np.int32 if truth.kind == "text" else float)
-        return cls(wanted, labels, given, resolved, Table(arrays, lazy.named), error_range)
+        classes = wanted.classes or ()
+        either_label = len(classes) == 2 and wanted.positive is None
+        if either_label:
+            wanted = replace(wanted, positive=classes[1])
+        table = Table(arrays, lazy.named)
+        return cls(wanted, labels, given, resolved, table, error_range, either_label)
 
 
 def _in_one_dtype(column: Column) -> np.ndarray:
@@ -135,9 +144,9 @@ def _read_task(task: str, truth: Column, positive: Any, randomized: bool) -> Tas
 
 
 def choose_positive(classes: tuple[Value, ...], wanted: Any) -> Value | None:
-    """The label that was named, however it was typed, or else the later of two."""
+    """Return the label that was named, however it was typed, or else the evident one, if any."""
     if wanted is None:
-        return classes[1] if len(classes) == 2 else None
+        return evident_positive(classes)
     label = plain(wanted)
     if label in classes:
         return label
