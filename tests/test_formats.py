@@ -134,7 +134,7 @@ def test_a_folder_must_hold_one_table_and_is_kept_as_it_is(tmp_path):
     for other, message in [
         (TABLE.drop(columns="x"), "only one of its files .* has a column 'x'"),
         (TABLE.assign(more=1), "has a column 'more'"),
-        (TABLE.assign(year=pd.Timestamp("2020")), "'year' is int64 in part-0.parquet and time"),
+        (TABLE.assign(year=pd.Timestamp("2020")), "'year' is int64 in part-1.parquet and time"),
     ]:
         other.to_parquet(folder / "part-2.parquet")
         with pytest.raises(InputError, match=message):
