@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
 from seldojax.algorithm.identifiers import columns_of, is_named_like_a_person, refuse_repeats
 from seldojax.constraints.constraint import Constraint
 from seldojax.data.arrays import is_traced
 from seldojax.data.chance import Mask
 from seldojax.data.copies import Subsets, refuse_copies
+from seldojax.data.hashing import Vector
 from seldojax.data.rows import Data, count_rows
 from seldojax.data.split import Units
 from seldojax.data.theta import Theta
@@ -100,7 +100,7 @@ def _name_in(unit: object) -> str | None:
     return unit if isinstance(unit, str) else None
 
 
-def _named_columns(table: Data) -> Iterator[tuple[str, ArrayLike]]:
+def _named_columns(table: Data) -> Iterator[tuple[str, Vector]]:
     """Yield a table's columns, or the leaves of a pytree."""
     if hasattr(table, "columns"):
         yield from ((str(name), column) for name, column in table.items())

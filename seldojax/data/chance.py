@@ -1,32 +1,203 @@
-"""Whether chance explains a table's equal rows."""
+"""Whether chance explains a table's equal rows.
 
-from collections.abc import Mapping
+Both tests here read the table's distinct rows, and how often each occurs.
+
+- `multiplied_rows` looks at the counts alone. It finds rows that were all copied equally often.
+- `Isolation` looks at near-duplicates. Where chance makes two rows agree in every column, it also
+  makes rows agree in all columns but one. A copy has no such neighbours.
+
+No test is certain: a table that was resampled is itself a set of independent draws, from the
+original's rows. So the margins are wide. They were chosen with benchmarks/mistakes/rows.py, as
+round numbers at which none of its honest tables is refused.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from seldojax.data.hashing import Hashes, combined, value_hashes
+from seldojax.data.hashing import Hashes, Vector, scrambled, value_hashes
 
 Mask = NDArray[np.bool_]
+Counts = NDArray[np.intp]
+Codes = NDArray[np.unsignedinteger]  # a column's values, numbered from 0 in their order
 
-LEAST_REPEATED = 8
+LEAST_REPEATED = 8  # fewer repeated rows may be default values, such as a row of zeros
+
+_LEAST_MULTIPLES = 30  # counts that are all even by a chance of 2**-30
+_MARGIN = 4  # by which the repeats must outnumber those that chance explains
+_LABEL_MARGIN = 3  # a further one, since equal rows share a label more often than any two do
+_MOST_TWINS = 0.1  # that chance is expected to give a row which counts as isolated
+_MOST_ODDS = 5  # so that one pair of rows that differ in a rare flag does not explain everything
+_FINE_SHARE = 0.8  # a column with this many values for each distinct row may be continuous
+_LEAST_ROUGHNESS = 0.2  # below it, a column may be a function of the others
 
 
-def multiplied_rows(counts: np.ndarray) -> Mask:
+def multiplied_rows(counts: Counts) -> Mask:
+    """Return the distinct rows whose counts no independent draws would give. Zeros are ignored.
+
+    Under independent draws each row's count is nearly Poisson. If f(k) rows occur k times, then
+    k! f(k) is log-convex in expectation (Good, Biometrika 40, 1953, gives its ratios), so
+
+        f(k) <= sqrt(f(k - 1) f(k + 1) (k + 1) / k).
+
+    A count that is far more frequent than that comes from copying, as does a factor that all
+    counts share.
+    """
     present = counts[counts > 0]
-    if len(present) >= 30 and np.gcd.reduce(present) > 1:
+    if len(present) >= _LEAST_MULTIPLES and np.gcd.reduce(present) > 1:
         return counts > 0
-    return np.zeros(len(counts), bool)
+    frequencies = np.bincount(present, minlength=3)
+    # Upper limits for their expectations: a Poisson count's root has a standard deviation of 1/2.
+    limits = (np.sqrt(np.append(frequencies, 0)) + 1.5) ** 2
+    times = np.arange(2, len(frequencies))
+    expected = np.sqrt(limits[times - 1] * limits[times + 1] * (times + 1) / times)
+    # A design that tries each setting k times gives many rows k times, and many k - 1 times.
+    expected[1:] = np.maximum(expected[1:], limits[times[1:] - 1])
+    return np.isin(counts, times[frequencies[times] > _MARGIN * expected + LEAST_REPEATED])
 
 
 @dataclass(frozen=True)
 class Isolation:
-    counts: np.ndarray
+    """The distinct rows that lie so far from all others that chance would hardly repeat them.
+
+    Suppose that row r has n neighbours that differ from it in column j alone, and that a share p
+    of all rows have its value there. Chance then gives it about n p / (1 - p) twins. A row is
+    isolated if that is small for every column.
+    """
+
+    repeated: Mask
+    isolated: Mask
+    twins: NDArray[np.float64]  # that chance is expected to give each row
+    # For each column, the rows that it alone keeps from being isolated, and their twins by it.
+    near_misses: list[tuple[Counts, NDArray[np.float64]]]
 
     @classmethod
-    def of(cls, distinct, counts, label):
-        return cls(counts)
+    def of(cls, distinct: Mapping[str, Vector], counts: Counts, label: str | None) -> "Isolation":
+        """Read the columns of the distinct rows, which occur `counts` times."""
+        labels = [_codes(distinct[label])] if label in distinct else []
+        others = (_codes(column) for name, column in distinct.items() if name != label)
+        finest_first = sorted(_with_flags_merged(others), key=lambda column: -int(column.max()))
+        key, derived = _minimal_key([*labels, *finest_first])
+        # A lone score with repeated values looks just like a lone copied measurement. It takes a
+        # second column that the key does not predict to show that the values were new draws.
+        order = np.lexsort(sorted(key, key=lambda column: -int(column.max())))
+        witnesses = [*labels, *(each for each in derived if _is_fine(each))]
+        has_witness = any(_roughness(each[order]) > _LEAST_ROUGHNESS for each in witnesses)
+
+        twins = np.zeros(len(counts))
+        by_column = []
+        for column, neighbours in zip(key, _neighbours(key), strict=True):
+            rows = np.flatnonzero(neighbours)
+            is_label = any(column is each for each in labels)
+            with_value = np.bincount(column, counts if is_label else None)
+            odds = (with_value / (with_value.sum() - with_value))[column[rows]]
+            if is_label and not _is_fine(column):
+                odds *= _LABEL_MARGIN / max(_roughness(column[order]), _LEAST_ROUGHNESS)
+            else:
+                odds = np.minimum(odds, _MOST_ODDS)
+            if has_witness and _is_fine(column):
+                odds *= np.bincount(column)[column[rows]] >= LEAST_REPEATED
+            expected = neighbours[rows] * odds
+            counted = expected if has_witness else np.maximum(expected, _MOST_TWINS)
+            twins[rows] += counted
+            single = neighbours[rows] == 1
+            by_column.append((rows[single], counted[single], expected[single]))
+
+        near_misses = []
+        for rows, counted, expected in by_column:
+            otherwise_isolated = twins[rows] - counted < _MOST_TWINS / 1.001
+            near_misses.append((rows[otherwise_isolated], expected[otherwise_isolated]))
+        return cls(counts > 1, twins < _MOST_TWINS, twins, near_misses)
 
     def unexplained(self, present: Mask) -> Mask:
-        return np.zeros(len(present), bool)
+        """Return the isolated rows among those present if too many repeat, and otherwise none.
+
+        A row may be isolated by luck, because its twins all drew the same value in some column.
+        Pairs that drew different values there show how often that happens.
+        """
+        isolated = self.isolated & present
+        by_luck = max(twins @ present[rows] for rows, twins in self.near_misses)
+        explained = (self.twins @ isolated + by_luck) / 2  # two twins are one distinct row
+        repeated = np.count_nonzero(self.repeated & isolated)
+        return isolated & (repeated >= _MARGIN * explained + LEAST_REPEATED)
+
+
+def _codes(column: Vector) -> Codes:
+    dtype = getattr(column, "dtype", None)
+    is_numeric = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    values = np.asarray(column) if is_numeric else value_hashes(column)
+    levels = np.unique(values)
+    return np.searchsorted(levels, values).astype(np.min_scalar_type(len(levels)))
+
+
+def _with_flags_merged(columns: Iterable[Codes]) -> Iterator[Codes]:
+    """Yield the columns that vary, with each run of one-hot columns as the one that it encodes."""
+    merged = None
+    for column in columns:
+        if column.max() > 1:
+            yield column
+        elif not column.any():
+            continue
+        elif merged is not None and not merged[column == 1].any():
+            merged[column == 1] = merged.max() + 1
+        else:
+            if merged is not None:
+                yield merged
+            merged = column.astype(np.uint32)
+    if merged is not None:
+        yield merged
+
+
+def _minimal_key(columns: list[Codes]) -> tuple[list[Codes], list[Codes]]:
+    """Return columns that tell all the rows apart, and the columns left over.
+
+    A column that is computed from others, such as a score or an age band, would make neighbours
+    differ in two columns. It is left over, as is any other that the rest can do without.
+    The columns are tried in the order given.
+    """
+    total = _sum_of_hashes(columns)
+    key = []
+    derived = []
+    for place, column in enumerate(columns):
+        without = total - _hashes_at(place, column)
+        ordered = np.sort(without)
+        if np.all(ordered[1:] != ordered[:-1]):
+            derived.append(column)
+            total = without
+        else:
+            key.append(column)
+    return key, derived
+
+
+def _neighbours(key: list[Codes]) -> Iterator[Counts]:
+    """Yield, for each column, how many other rows differ from each row in that column alone."""
+    total = _sum_of_hashes(key)
+    for place, column in enumerate(key):
+        without = total - _hashes_at(place, column)
+        _, groups, sizes = np.unique(without, return_inverse=True, return_counts=True)
+        yield sizes[groups] - 1
+
+
+def _sum_of_hashes(columns: list[Codes]) -> Hashes:
+    """Return hashes of the rows from which one column can be taken out by subtraction."""
+    total = np.zeros(len(columns[0]), np.uint64)
+    for place, column in enumerate(columns):
+        total += _hashes_at(place, column)
+    return total
+
+
+def _hashes_at(place: int, column: Codes) -> Hashes:
+    return scrambled(np.arange(int(column.max()) + 1, dtype=np.uint64) + (place << 32))[column]
+
+
+def _is_fine(column: Codes) -> bool:
+    """Return whether most distinct rows have a value of their own in the column."""
+    return int(column.max()) + 1 > _FINE_SHARE * len(column)
+
+
+def _roughness(column: Codes) -> float:
+    """Return von Neumann's ratio, halved: near 1 for values in random order, and 0 for a curve."""
+    values = column.astype(float)
+    return float(np.mean(np.diff(values) ** 2) / (2 * values.var())) if column.any() else 0.0

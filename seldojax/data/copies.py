@@ -10,11 +10,10 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from seldojax.data.arrays import is_traced
 from seldojax.data.chance import LEAST_REPEATED, Isolation, Mask, multiplied_rows
-from seldojax.data.hashing import Hashes, combined, value_hashes, vectors_of
+from seldojax.data.hashing import Hashes, Vector, combined, value_hashes, vectors_of
 from seldojax.data.names import words_in
 from seldojax.data.split import Units
 from seldojax.errors import InputError
@@ -25,6 +24,7 @@ Subsets = Callable[[], Iterable[tuple[str, Mask]]]
 # The most by which repeats may multiply a mean's variance. A delta of 0.05 then becomes 0.054.
 TOLERATED_DESIGN_EFFECT = 1.05
 
+_FIRST_ROWS = 16
 _MOST_CLASSES = 100  # as in a fit. A label with more values is an amount.
 _STAMP = re.compile(
     r"|(.* )?(id|uuid|guid|index|idx|row|unnamed \d+|copy|batch|date|datetime|timestamp|ts)"
@@ -40,7 +40,7 @@ class Copies(NamedTuple):
 
 
 def refuse_copies(
-    columns: Mapping[str, ArrayLike],
+    columns: Mapping[str, Vector],
     *,
     advice: str,
     units: Units | None = None,
@@ -96,7 +96,7 @@ def refuse_copies(
 
 
 def _find_copies(
-    distinct: Mapping[str, ArrayLike],
+    distinct: Mapping[str, Vector],
     label: str | None,
     counts: np.ndarray,
     trained: np.ndarray,
@@ -130,8 +130,8 @@ def _matters(counts: np.ndarray, in_part: np.ndarray) -> bool:
 
 
 def _compared(
-    columns: Mapping[str, ArrayLike], label: str | None, units: Units | None
-) -> dict[str, ArrayLike]:
+    columns: Mapping[str, Vector], label: str | None, units: Units | None
+) -> dict[str, Vector]:
     """Return the vectors on which copies agree.
 
     Leaving out a column that is real data does no harm: the rest are still independent draws.
@@ -144,30 +144,44 @@ def _compared(
     }
 
 
-def _is_stamp(name: str, column: ArrayLike) -> bool:
+def _is_stamp(name: str, column: Vector) -> bool:
     """Return whether a column numbers or dates the rows, by its name, its type or its values."""
     kind = getattr(getattr(column, "dtype", None), "kind", "O")
     if kind == "M" or _STAMP.fullmatch(words_in(name)):
         return True
-    if kind not in "iuf" or len(column) < 2 * LEAST_REPEATED:  # type: ignore[arg-type]
+    if len(column) < _FIRST_ROWS:
         return False
-    start = np.asarray(_take(column, np.arange(2 * LEAST_REPEATED)), float)
-    if not np.all(start == np.floor(start)) or len(np.unique(start)) < 3:
-        return False
-    values = np.asarray(column, float)
-    return bool(np.all(values[1:] >= values[:-1]) or np.all(np.diff(np.sort(values)) > 0))
+    first = _take(column, np.arange(_FIRST_ROWS))  # most columns are ruled out by these
+    levels = len(np.unique(value_hashes(first)))
+    if kind in "iuf":
+        if levels < 3 or np.any(np.asarray(first, float) % 1 != 0):
+            return False
+        values = np.asarray(column, float)
+        if np.all(values[1:] >= values[:-1]):
+            return True
+    return levels == _FIRST_ROWS and _is_unique(column)
 
 
-def _hashes_if_tied(vectors: Iterable[ArrayLike]) -> Hashes | None:
+def _is_unique(column: Vector) -> bool:
+    if hasattr(column, "is_unique") and isinstance(column.iloc[0], str):
+        return bool(column.is_unique)
+    return _count_ties(value_hashes(column)) == 0
+
+
+def _count_ties(hashes: Hashes) -> int:
+    ordered = np.sort(hashes)
+    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+
+
+def _hashes_if_tied(vectors: Iterable[Vector]) -> Hashes | None:
     """Return the rows' hashes, or None as soon as some columns show that few rows are equal."""
     hashes = np.zeros(1, np.uint64)
-    numbers_first = sorted(vectors, key=lambda vector: vector.dtype.kind != "f")  # type: ignore
+    numbers_first = sorted(vectors, key=lambda vector: vector.dtype.kind != "f")
     for count, vector in enumerate(numbers_first, 1):
         hashes = combined(hashes, value_hashes(vector))
-        if count.bit_count() == 1 or count == len(numbers_first):
-            ordered = np.sort(hashes)
-            if np.count_nonzero(ordered[1:] == ordered[:-1]) < LEAST_REPEATED:
-                return None
+        is_due = count.bit_count() == 1 or count == len(numbers_first)  # after 1, 2, 4, ...
+        if is_due and _count_ties(hashes) < LEAST_REPEATED:
+            return None
     return hashes
 
 
@@ -177,7 +191,7 @@ def _one_of_each_unit(hashes: Hashes, units: Units) -> np.ndarray:
     return np.sort(order[np.diff(units[order], prepend=-1) != 0])
 
 
-def _classes(name: str | None, label: ArrayLike) -> Iterator[tuple[str, Mask]]:
+def _classes(name: str | None, label: Vector) -> Iterator[tuple[str, Mask]]:
     hashes = value_hashes(label)
     classes = np.unique(hashes)
     if len(classes) <= _MOST_CLASSES:
@@ -185,9 +199,9 @@ def _classes(name: str | None, label: ArrayLike) -> Iterator[tuple[str, Mask]]:
             yield f"one class of {name!r}", hashes == each
 
 
-def _take(column: ArrayLike, rows: np.ndarray) -> ArrayLike:
+def _take(column: Vector, rows: np.ndarray) -> Vector:
     if hasattr(column, "factorize"):
-        return column.take(rows)  # type: ignore[union-attr]
+        return column.take(rows)
     return np.asarray(column)[rows]
 
 

@@ -5,18 +5,20 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
+Vector = Any  # a column as a list, an array or a Series. pandas is not imported to name its types.
 
 # Arbitrary words. They keep a missing value and a fraction apart from every likely integer.
 _MISSING = np.uint64(0xA5C3_96E1_7B24_D80F)
 _FRACTION = np.uint64(0x6D1F_E83B_52A9_C474)
 
 
-def row_hashes(columns: Iterable[ArrayLike]) -> Hashes:
+def row_hashes(columns: Iterable[Vector]) -> Hashes:
     """Return a hash of each row, from one or more columns in their order.
 
     Equal rows have equal hashes, and two other rows have them with a chance of about 2**-64. A
@@ -34,7 +36,7 @@ def combined(first: Hashes, second: Hashes) -> Hashes:
     return scrambled(first * np.uint64(3) + second)
 
 
-def value_hashes(column: ArrayLike) -> Hashes:
+def value_hashes(column: Vector) -> Hashes:
     """Return a hash of each value in a column, whatever type holds it.
 
     So 1, 1.0 and True are alike, as are None, NaN and NaT. Integers of any size are kept exactly.
@@ -50,10 +52,10 @@ def value_hashes(column: ArrayLike) -> Hashes:
     return scrambled(words)[index]
 
 
-def vectors_of(name: str, column: ArrayLike) -> Iterator[tuple[str, ArrayLike]]:
+def vectors_of(name: str, column: Vector) -> Iterator[tuple[str, Vector]]:
     """Yield a column with its name or, if it is a matrix or a table, each of its own columns."""
     if isinstance(column, Mapping) or hasattr(column, "columns"):
-        for key, inner in column.items():  # type: ignore[union-attr]
+        for key, inner in column.items():
             yield from vectors_of(f"{name}[{key}]", inner)
     elif getattr(column, "ndim", 1) > 1:
         matrix = np.asarray(column)
@@ -89,7 +91,7 @@ def _words_of_numbers(values: np.ndarray) -> Hashes:
     return words
 
 
-def _factorized(column: ArrayLike) -> tuple[np.ndarray, list[object]]:
+def _factorized(column: Vector) -> tuple[np.ndarray, list[object]]:
     """Return each cell's place among the distinct cells, and those. pandas has -1 for none."""
     try:
         if hasattr(column, "factorize"):
@@ -99,7 +101,7 @@ def _factorized(column: ArrayLike) -> tuple[np.ndarray, list[object]]:
         places: dict[object, int] = {}
         return np.array([places.setdefault(cell, len(places)) for cell in cells], int), [*places]
     except (TypeError, NotImplementedError):  # the cells are containers
-        cells = [np.asarray(cell, object).tolist() for cell in column]  # type: ignore[union-attr]
+        cells = [np.asarray(cell, object).tolist() for cell in column]
         return np.arange(len(cells)), cells
 
 
