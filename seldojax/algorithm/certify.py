@@ -16,6 +16,7 @@ from seldojax.algorithm.evaluators import for_testing
 from seldojax.algorithm.identifiers import read_units
 from seldojax.algorithm.inputs import labels_of, read_constraints, read_problem
 from seldojax.algorithm.methods import Method, as_method, note_on
+from seldojax.algorithm.per_row import moments_per_row
 from seldojax.algorithm.policies.certify import certify_policy
 from seldojax.algorithm.policies.logs import read_logs
 from seldojax.algorithm.proved import may_be_too_wide, too_wide
@@ -181,6 +182,8 @@ def _test(
     report, evidence = test(spec)
     if not is_traced(evidence):
         report = replace(report, broken=shown_broken(spec, evidence, lambda other: test(other)[1]))
+    if units is not None:
+        report = replace(report, per_row=moments_per_row(spec, theta, data))
     return replace(report, labels=labels_of(constraints, spec), units=count, note=note_on(method))
 
 

@@ -10,11 +10,12 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from seldojax.algorithm.engine import is_on_host, run, select
-from seldojax.algorithm.evaluators import evaluator_for
+from seldojax.algorithm.evaluators import Traced, evaluator_for
 from seldojax.algorithm.identifiers import read_units
 from seldojax.algorithm.inputs import choose_search, labels_of, listed, read_problem
 from seldojax.algorithm.methods import Method, as_method, note_on
 from seldojax.algorithm.own_data import mark_sets, named_sets, require_separable
+from seldojax.algorithm.per_row import moments_per_row
 from seldojax.algorithm.policies.objective import PolicyReturn
 from seldojax.algorithm.result import Result
 from seldojax.algorithm.shuffle import random_order
@@ -138,6 +139,10 @@ def qsa(
         require_separable(evaluator.spec, units, sizes)
     with precision:
         result = run(_search_key(key, operations=0), evaluator, split, flatten(theta), search)
+    if split.units is not None and isinstance(evaluator, Traced):
+        tested = evaluator.spec.layout(result.unsafe_candidate)
+        per_row = moments_per_row(evaluator.spec, tested, take_rows(data, split.safety))
+        result = replace(result, per_row=per_row)
     labels = labels_of(constraints, evaluator.spec)
     if isinstance(evaluator, Untraced):  # nothing proves that such a function treats rows alone
         labels = tuple(label._replace(exact=False) for label in labels)

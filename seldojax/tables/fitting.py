@@ -13,6 +13,7 @@ from seldojax.algorithm.evaluators import Traced, examine_values, test_on_host
 from seldojax.algorithm.inputs import choose_search, labels_of, read_constraints
 from seldojax.algorithm.ladder import Ladder
 from seldojax.algorithm.methods import Method, as_method, name_of, note_on
+from seldojax.algorithm.per_row import moments_per_row
 from seldojax.algorithm.result import Result
 from seldojax.algorithm.safety import Rules
 from seldojax.algorithm.scoring import RowScorer
@@ -91,6 +92,9 @@ def fit_table(
             trace=result.trace and result.trace._replace(unsafe_optimum=optimum),
             note=f"{result.note} {note_on(method)}".strip(),
         )
+        if split.units is not None:
+            per_row = moments_per_row(safety.spec, None, safety.values(outcomes))
+            result = replace(result, per_row=to_host(per_row))
         unused = {k: why for k, why in blank.encoder.left_out.items() if k not in blank.columns}
         compared = audit(needs, safety.values(outcomes), safety.values(unconstrained), split.units)
         summary = Summary(

@@ -188,12 +188,12 @@ def certify_file(
         seen = [] if labelled is None else labelled.values
         classes = (0, 1) if set(seen) <= {0, 1} else tuple(seen)
         stands_for_a_label = not decides or (truth and truth.kind != predicted.kind)
-        if positive is None and stands_for_a_label and classes != (0, 1):
+        positive = choose_positive(classes, positive)
+        if positive is None and stands_for_a_label:
             raise InputError(
                 f"Column {predicted.name!r} holds numbers, so say with --positive which label a"
                 f" high one stands for. {suggestion('', map(str, classes))}"
             )
-        positive = choose_positive(classes, positive)
     language = {
         "task": task,
         "target": truth and truth.name,
