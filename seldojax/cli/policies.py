@@ -48,6 +48,14 @@ Horizon = Annotated[int | None, _option("The most steps that an episode can have
 OtherRewards = Annotated[
     list[str] | None, _option("Another reward, such as a cost, and its range.", "COL:LO:HI")
 ]
+Context = Annotated[
+    list[str] | None,
+    _option("A column that was known before the action, or '' for none. Repeatable.", "COL"),
+]
+ExactProbabilities = Annotated[
+    bool,
+    typer.Option("--exact-probabilities", help="The logged probabilities were not rounded."),
+]
 Seed = Annotated[int, _option("Decides the split. Retrying voids the promise.", "N")]
 _OF_LOGS = (
     "action",
@@ -58,6 +66,7 @@ _OF_LOGS = (
     "episode",
     "gamma",
     "horizon",
+    "exact_probabilities",
 )
 
 
@@ -77,6 +86,8 @@ def improve(
     gamma: Gamma = None,
     horizon: Horizon = None,
     other_reward: OtherRewards = None,
+    context: Context = None,
+    exact_probabilities: ExactProbabilities = False,
     delta: Deltas = None,
     model: Annotated[str, _option("linear (the default), tabular or mlp.", "NAME")] = "linear",
     l2: Annotated[float | None, _option("The strength of the penalty on weights: 10.", "X")] = None,
@@ -94,9 +105,9 @@ def improve(
     """Find a better policy that keeps the constraints, or no solution (exit status 3)."""
     columns = _columns(locals())
     from seldojax.tables.improving import improve_frame
-    from seldojax.tables.storage import claim_model_path, save_policy
+    from seldojax.tables.storage import claim_policy_path, save_policy
 
-    claim_model_path(out := out.expanduser())
+    claim_policy_path(out := out.expanduser())
     file = _read(logs, text=[*(text or ()), *filter(None, [unit, episode])], decimal=decimal)
     for name in map(file.column, text or ()):
         file.frame[name] = file.frame[name].astype("category")
@@ -139,6 +150,8 @@ def certify_policy(
     gamma: Gamma = None,
     horizon: Horizon = None,
     other_reward: OtherRewards = None,
+    context: Context = None,
+    exact_probabilities: ExactProbabilities = False,
     delta: Deltas = None,
     seed: Seed = 0,
     unit: Unit = None,
@@ -176,7 +189,9 @@ def _columns(options: dict[str, Any]) -> dict[str, Any]:
             ranges[name] = float(low), float(high)
         except ValueError:
             raise InputError(f"--other-reward is like cost:0:1, not {each!r}") from None
-    return {name: options[name] for name in _OF_LOGS} | {"other_rewards": ranges}
+    context = [name for name in options["context"] if name] if options["context"] else None
+    as_given = {name: options[name] for name in _OF_LOGS}
+    return as_given | {"other_rewards": ranges, "context": context}
 
 
 COMMANDS = (improve, certify_policy)

@@ -113,7 +113,14 @@ class Environment:
 
         logging = "probabilities" if self.logging else "uniform"
         objective = PolicyReturn(
-            scores, reward_range, gamma, self.horizon, other_rewards, logging, truth or by_rollouts
+            scores,
+            reward_range,
+            gamma,
+            self.horizon,
+            other_rewards,
+            logging,
+            truth or by_rollouts,
+            exact_probabilities=True,
         )
         return _problem(self.sample, objective, constraints, delta, init)
 
@@ -237,5 +244,7 @@ def table_bandit(
         chances = logged if policy is None else policy(jnp.asarray(x), jnp.asarray(logged))
         return named | {"reward": (chances * np.eye(len(classes))[right]).sum(axis=1)}
 
-    objective = PolicyReturn(network.apply, (0, 1), logging="probabilities", truth=exactly)
+    objective = PolicyReturn(
+        network.apply, (0, 1), logging="probabilities", truth=exactly, exact_probabilities=True
+    )
     return _problem(sample, objective, constraints, delta, network.start(0, x.shape[1], shape[1]))

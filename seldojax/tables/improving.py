@@ -11,6 +11,7 @@ import pandas as pd
 from seldojax.algorithm.engine import run
 from seldojax.algorithm.inputs import labels_of
 from seldojax.algorithm.methods import Method, as_method, note_on
+from seldojax.algorithm.policies.checks import check_logs
 from seldojax.algorithm.policies.episodes import places_of
 from seldojax.algorithm.policies.evaluator import OffPolicy
 from seldojax.algorithm.policies.logs import Logs, episodes_needed, read_logs
@@ -49,6 +50,8 @@ def improve(
     gamma: float | None = None,
     horizon: int | None = None,
     other_rewards: Mapping[str, Sequence[float]] | None = None,
+    context: Sequence[str] | None = None,
+    exact_probabilities: bool = False,
     model: str | Network = "linear",
     l2: float | None = None,
     method: str | Method = "default",
@@ -71,6 +74,10 @@ def improve(
         episode: the column that says whose step it is. Without one, each row is an episode.
         gamma, horizon: for episodes, the discount, 1 by default, and the most steps of one.
         other_rewards: the ranges of other columns, such as costs, that constraints may name.
+        context: the other columns that were known before the action. The logged probabilities are
+            checked against them. By default they are guessed from the table's layout.
+        exact_probabilities: whether probabilities with few digits, such as 0.98 and 0.02, are
+            exact. By default the test allows for their having been rounded.
         model: "linear", "mlp", a `seldojax.models.mlp`, or "tabular", which has scores of its own
             for each combination of the features' values.
         l2: the strength of the search's penalty on weights; 10 by default.
@@ -122,6 +129,8 @@ def improve(
         gamma=gamma,
         horizon=horizon,
         other_rewards=other_rewards,
+        context=context,
+        exact_probabilities=exact_probabilities,
     )
 
 
@@ -149,10 +158,11 @@ def improve_frame(
         raise InputError(f"Column {name!r} is known only after the action, so it is no feature")
     if len(logs.length) < LEAST_ROWS:
         raise InputError(f"The logs have {len(logs.length)} episodes, but a fit needs {LEAST_ROWS}")
-    logs.require_consistent(names)
-    starts, table = frame.iloc[logs.rows[logs.first]], frame[names].iloc[logs.rows]
+    units = check_logs(logs, unit, names)
+    starts = logs.starts
+    table = frame[names].iloc[logs.rows]
     named = (starts[name] for name in logs.outcomes)
-    split = split_table(starts[names], named, logs.units(unit), seed, safety_fraction)
+    split = split_table(starts[names], named, units, seed, safety_fraction)
     own = places_of(logs.first[split.candidate], logs.length[split.candidate])
 
     learnt = table.iloc[own].astype("category") if model == "tabular" else table.iloc[own]

@@ -10,13 +10,14 @@ import numpy as np
 from seldojax.algorithm.engine import run
 from seldojax.algorithm.inputs import labels_of
 from seldojax.algorithm.methods import as_method, note_on
+from seldojax.algorithm.policies.checks import check_logs
 from seldojax.algorithm.policies.evaluator import OffPolicy
 from seldojax.algorithm.policies.logs import Logs, columns_by_action, matrix_of, numbers_in
 from seldojax.algorithm.policies.spec import PolicySpec, make_policy_spec
 from seldojax.algorithm.refutation import opposite
 from seldojax.algorithm.result import Report, Result
 from seldojax.algorithm.status import Status
-from seldojax.constraints.quoting import quote_value
+from seldojax.constraints.quoting import Value, quote_value
 from seldojax.data.arrays import to_host
 from seldojax.data.split import SAFETY_FRACTION, count_units, split_in_order
 from seldojax.errors import whole_number
@@ -39,10 +40,11 @@ def certify_policy(
     logs: Logs, delta: Any, pattern: Any, unit: Any, method: Any, seed: int
 ) -> Report:
     """`pattern` names the columns of the policy's probabilities."""
-    units = logs.units(unit)
-    chances, method = _probabilities(logs, pattern), as_method(method)
+    named = columns_by_action(logs.table, pattern, logs.table.column(logs.outcomes[0]))
+    chances = _probabilities(logs, named)
+    method = as_method(method)
+    units = check_logs(logs, unit, policy=chances, policy_columns=list(named.values()))
     start: Any = np.zeros(1)
-    logs.require_consistent()
     asked = logs.rewards, logs.constraints, delta, method
     spec = make_policy_spec(None, *asked, theta=start, features=None)
     # With the seed alone, one unlucky shuffle would be unlucky for every sorted table.
@@ -78,9 +80,8 @@ def certify_policy(
     return replace(report, note=f"{logs.note(report)} {note_on(method)}".strip())
 
 
-def _probabilities(logs: Logs, pattern: Any) -> np.ndarray:
-    """Of the logs' actions, at each step."""
-    named = columns_by_action(logs.table, pattern, logs.table.column(logs.outcomes[0]))
+def _probabilities(logs: Logs, named: dict[Value, str]) -> np.ndarray:
+    """Read each step's probabilities of the logs' actions from the columns that are `named`."""
     columns = [numbers_in(logs.table, name, "a probability") for name in named.values()]
     given = matrix_of(columns)
     total = given.sum(axis=1, keepdims=True)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from seldojax.algorithm.policies.returns import Group, Rewards
 from seldojax.data.arrays import is_traced, namespace
@@ -29,6 +29,7 @@ class Steps(NamedTuple):
     rewards: Any  # a column for each kind
     # The logging policy's probability of the logged action, or of every action. None if uniform.
     logged: Any
+    rounding: Any = None  # the most by which each of those may be off; None if they are exact
 
 
 @jax.tree_util.register_dataclass
@@ -69,6 +70,16 @@ class Episodes:
 def places_of(first: np.ndarray, length: np.ndarray) -> Int[np.ndarray, " steps"]:
     """The places of these episodes' steps."""
     return np.repeat(first - (np.cumsum(length) - length), length) + np.arange(length.sum())
+
+
+def most_probability(steps: Steps, actions: int) -> Float[np.ndarray, " steps"]:
+    """Return the most that the probability of each logged action can have been."""
+    if steps.logged is None:
+        return np.full(len(steps.action), 1 / actions)
+    most = steps.logged if steps.rounding is None else steps.logged + steps.rounding
+    if most.ndim == 2:
+        most = most[np.arange(len(most)), steps.action]
+    return np.minimum(most, 1).astype(float)
 
 
 def _padded(rows: Any) -> Any:

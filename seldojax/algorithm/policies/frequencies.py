@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from seldojax.algorithm.policies.predictability import FALSE_ALARMS
 from seldojax.errors import InputError
 
-_FALSE_ALARMS = 1e-6  # at most, for logs whose probabilities are right
-_TOLERANCE = 0.01  # of the mean, for probabilities that were rounded
+_TOLERANCE = 0.01  # of the mean, for probabilities that were computed approximately
 _BETS = 0.5 * 4.0 ** -np.arange(6)
 _MOST_CELLS = 2**20
 
@@ -26,24 +26,24 @@ def require_consistent(
     logged: Float[np.ndarray, "steps ..."] | None,
     actions: Sequence[Any],
     partitions: Iterable[Partition] = (),
+    rounding: Float[np.ndarray, "steps ..."] | None = None,
 ) -> None:
-    """Raise an error if the frequencies clearly contradict `logged`, overall or in some class."""
+    """Raise an error if the frequencies clearly contradict `logged`, overall or in some class.
+
+    `rounding` is the most by which each probability may be off.
+    """
     steps, count = len(action), len(actions)
-    if logged is None:
-        inverse, largest = np.full(steps, float(count)), np.full(count, float(count))
-    elif logged.ndim == 1:  # so the mean is 1 only if the action is always possible
-        inverse = 1 / logged.astype(float)
-        largest = np.full(count, inverse.max())
-    else:
-        inverse = 1 / logged[np.arange(steps), action].astype(float)
-        largest = 1 / np.where(logged > 0, logged, 1).min(axis=0).astype(float)
+    error = 0 if rounding is None else rounding
+    inverse = _inverses(action, logged, count)[0]
     # Bets that the mean is above 1, and bets that it is below. Neither can lose everything.
+    least = _inverses(action, None if logged is None else logged + error, count)[0]
+    most, largest = _inverses(action, None if logged is None else logged - error, count)
     bets = [(np.full(count, bet), 1 + _TOLERANCE) for bet in _BETS]
     bets += [(-bet / largest, 1 - _TOLERANCE) for bet in _BETS]
-    gains = [
-        (np.log1p(bet[action] * (inverse - mean)) - np.log1p(-bet * mean)[action]).astype("f4")
-        for bet, mean in bets
-    ]
+    gains = []
+    for bet, mean in bets:
+        won = bet[action] * ((least if mean > 1 else most) - mean)
+        gains.append((np.log1p(won) - np.log1p(-bet * mean)[action]).astype("f4"))
     wanted = [each for each in partitions if len(each[1]) * count <= _MOST_CELLS]
     wanted = [(np.zeros(steps, np.intp), [""]), *wanted]
     for classes, names in wanted:
@@ -63,7 +63,7 @@ def require_consistent(
             ],
             axis=0,
         )
-        if evidence.max() > np.log(evidence.size * len(bets) * len(wanted) / _FALSE_ALARMS):
+        if evidence.max() > np.log(evidence.size * len(bets) * len(wanted) / FALSE_ALARMS):
             at = np.unravel_index(evidence.argmax(), shape)
             mean = totals(inverse)[at] / possible[at]
             advice = (
@@ -77,3 +77,16 @@ def require_consistent(
                 f" {int(possible[at]):,} steps{names[at[0]]}, which is {mean:.2g} times as often as"
                 f" they imply. Wrong probabilities void the promise.{advice}"
             )
+
+
+def _inverses(
+    action: Int[np.ndarray, " steps"], logged: Float[np.ndarray, "steps ..."] | None, count: int
+) -> tuple[Float[np.ndarray, " steps"], Float[np.ndarray, " actions"]]:
+    """Return the inverse of each logged action's probability, and the largest of each action."""
+    if logged is None:
+        return np.full(len(action), float(count)), np.full(count, float(count))
+    if logged.ndim == 1:  # so the mean is 1 only if the action is always possible
+        inverse = 1 / logged.astype(float)
+        return inverse, np.full(count, inverse.max())
+    inverse = 1 / logged[np.arange(len(action)), action].astype(float)
+    return inverse, 1 / np.where(logged > 0, logged, 1).min(axis=0).astype(float)

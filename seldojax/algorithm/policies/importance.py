@@ -39,6 +39,7 @@ class Sampled(NamedTuple):
     plain: Float[Array, "columns lanes"]  # the discounted sums of the rewards
     per_decision: Float[Array, "columns lanes"]
     y: Any  # for each reserve and combination, if there is a tuning
+    least_weight: Float[Array, " lanes"] | None  # if the logged probabilities were rounded
 
 
 def of_taken(values: Float[Array, "actions lanes"], steps: Steps) -> Float[Array, " lanes"]:
@@ -47,7 +48,11 @@ def of_taken(values: Float[Array, "actions lanes"], steps: Steps) -> Float[Array
 
 def ratios(spec: PolicySpec, point: Array, steps: Steps) -> tuple[Array, Any]:
     """The importance ratio of each logged action, and the largest that any action would have."""
-    new, logged = spec.probabilities(point, steps), steps.logged
+    return _ratios_of(spec.probabilities(point, steps), steps)
+
+
+def _ratios_of(new: Float[Array, "actions lanes"], steps: Steps) -> tuple[Array, Any]:
+    logged = steps.logged
     if logged is None:
         every = new * len(new)
     elif logged.ndim == 1:
@@ -61,6 +66,17 @@ def ratios(spec: PolicySpec, point: Array, steps: Steps) -> tuple[Array, Any]:
     )
 
 
+def _extreme_ratios(spec: PolicySpec, point: Array, steps: Steps) -> tuple[Array, Array, Any]:
+    """Return the limits on the true importance ratios, given probabilities that were rounded.
+
+    They are the least and the most that the logged action's can be, and the most of any action.
+    """
+    most_probable = steps._replace(logged=jnp.minimum(steps.logged + steps.rounding, 1))
+    least_probable = steps._replace(logged=jnp.maximum(steps.logged - steps.rounding, 0))
+    new = spec.probabilities(point, steps)
+    return _ratios_of(new, most_probable)[0], *_ratios_of(new, least_probable)
+
+
 def sample(
     spec: PolicySpec, point: Array, blocks: Blocks, block: Block, tuning: Tuning | None
 ) -> Sampled:
@@ -71,9 +87,15 @@ def sample(
         ratio, largest = ratios(spec, point, steps)
         weight, discount = jnp.minimum(now.weight * ratio, _MOST_WEIGHT), rewards.discount(t)
         paid, y = steps.rewards.T, None
+        least_weight = None
+        if now.least_weight is not None:
+            # Rewards get the least weight that they can have, and stakes lose the most.
+            least_ratio, ratio, largest = _extreme_ratios(spec, point, steps)
+            least_weight = jnp.minimum(now.least_weight * least_ratio, _MOST_WEIGHT)
         if tuning is not None:
             ours, theirs = ((x[:, :, None] * paid).sum(axis=1) for x in (of_policy, of_logged))
-            gain = weight * jnp.maximum(ours - least, 0) + jnp.maximum(theirs - least_logged, 0)
+            gain = (weight if least_weight is None else least_weight) * jnp.maximum(ours - least, 0)
+            gain += jnp.maximum(theirs - least_logged, 0)
             # The stake is fixed before the action, and the ratio's mean is 1.
             room = jnp.maximum(now.y + _MOST_AT_RISK * tuning.reserve[..., None], 0)
             wanted = tuning.slope[:, None] * (now.weight * rewards.remaining(t))
@@ -83,16 +105,19 @@ def sample(
             now.plain + discount * paid,
             now.per_decision + discount * weight * paid,
         )
-        after = Sampled(weight, plain, per_decision, y)
+        after = Sampled(weight, plain, per_decision, y, least_weight)
         return jax.tree.map(lambda new, old: jnp.where(running, new, old), after, now)
 
     zeros = jnp.zeros((len(rewards.names), blocks.lanes))
     y = tuning and jnp.zeros((*tuning.reserve.shape, blocks.lanes))
-    end = blocks.through(block, step, Sampled(jnp.ones(blocks.lanes), zeros, zeros, y))
+    ones = jnp.ones(blocks.lanes)
+    start = Sampled(ones, zeros, zeros, y, None if blocks.steps.rounding is None else ones)
+    end = blocks.through(block, step, start)
     if tuning is None:
         return end
     # An episode that has ended pays 0 until the horizon.
-    unpaid = rewards.remaining(block.length) * (end.weight * least + least_logged)
+    weight = end.weight if end.least_weight is None else end.least_weight
+    unpaid = rewards.remaining(block.length) * (weight * least + least_logged)
     return end._replace(y=end.y - unpaid)
 
 

@@ -1,9 +1,10 @@
 """Reading a table with a row for each logged step."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -13,14 +14,14 @@ from jaxtyping import Float, Int
 from seldojax.algorithm.findings import Findings
 from seldojax.algorithm.identifiers import columns_of, read_units
 from seldojax.algorithm.policies.episodes import Episodes, Steps, members, step_faults
-from seldojax.algorithm.policies.frequencies import Partition, require_consistent
 from seldojax.algorithm.policies.language import read_returns
 from seldojax.algorithm.policies.returns import Group, Rewards
+from seldojax.algorithm.policies.rounding import describe_rounding, rounding_errors
 from seldojax.algorithm.status import Status
 from seldojax.constraints.column import Column, plain
 from seldojax.constraints.constraint import Constraint
 from seldojax.constraints.quoting import Value, composed, quote_name, quote_value
-from seldojax.constraints.table import Table
+from seldojax.constraints.table import Table, find_name
 from seldojax.data.arrays import as_array
 from seldojax.data.split import Units
 from seldojax.errors import InputError, printable
@@ -30,7 +31,6 @@ ACTION = "{action}"
 _ROUNDING = 0.02  # 0.33 stands for a third
 _TIME = re.compile(r"(?i)t|(time|date)[ _]?(step|stamp|time)?|step([ _]?(id|index|no|number))?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_MOST_CLASSES = 100  # of a column in which the frequencies are checked
 
 
 @dataclass(frozen=True)
@@ -48,47 +48,45 @@ class Logs:
     rows: Int[np.ndarray, " steps"]
     length: Int[np.ndarray, " episodes"]
     assumption: str
+    episode: str | None  # its column
+    context: tuple[str, ...] | None  # other columns that were known before the action, if named
+
+    @property
+    def grouping(self) -> list[str]:
+        """The columns by which the constraints' groups are defined."""
+        returns: list[Any] = [measure.fn for each in self.constraints for measure in each.measures]
+        return sorted({str(condition.key) for each in returns for condition in each.group})
 
     @property
     def first(self) -> Int[np.ndarray, " episodes"]:
         return np.cumsum(self.length) - self.length
 
+    @property
+    def groups_at_start(self) -> dict[Any, np.ndarray]:
+        """Each episode's values of the columns that define the groups, by their keys."""
+        starts = self.rows[self.first]
+        columns = map(self.table.column, self.grouping)
+        return {column.key: _values(column)[starts] for column in columns}
+
+    @cached_property
+    def starts(self) -> Any:
+        """The table as it came, with only each episode's first row."""
+        rows = self.rows[self.first]
+        if hasattr(self.source, "iloc"):
+            return self.source.iloc[rows]
+        return {name: np.asarray(column)[rows] for name, column in self.source.items()}
+
     def episodes(self, groups: Sequence[Group], **parts: Any) -> Episodes:
         """With these `parts` in its steps."""
-        keys, starts = {each.key for group in groups for each in group}, self.rows[self.first]
-        columns = {key: _values(self.table.column(key))[starts] for key in keys}
         steps = jax.tree.map(lambda x: as_array("The logs", x), self.steps._replace(**parts))
         first, length = self.first.astype(np.int32), self.length.astype(np.int32)
-        return Episodes(steps, first, length, members(groups, columns, len(length)))
+        return Episodes(steps, first, length, members(groups, self.groups_at_start, len(length)))
 
     def units(self, unit: Any) -> Units | None:
         """Each episode's unit."""
-        starts, source = self.rows[self.first], self.source
         if unit is not None and not isinstance(unit, str | bool):
             raise InputError("unit must name a column of the logs, or be False")
-        if hasattr(source, "iloc"):
-            return read_units([source.iloc[starts]], unit, len(starts), option="unit")
-        columns = {name: np.asarray(column)[starts] for name, column in source.items()}
-        return read_units([columns], unit, len(starts), option="unit")
-
-    def require_consistent(self, features: Iterable[str] = ()) -> None:
-        """Check the logged probabilities, also within the features' and the groups' values."""
-        names = dict.fromkeys([*features, *_grouping(self.constraints)])
-        partitions = (each for name in names for each in self._partition(self.table.column(name)))
-        require_consistent(self.steps.action, self.steps.logged, self.actions, partitions)
-
-    def _partition(self, column: Column) -> Iterator[Partition]:
-        if column.exact is None:
-            return
-        values, where = column.exact[self.rows], f" where {quote_name(column.name)}"
-        some = np.unique(values[:: len(values) // 10_000 + 1])
-        if len(some) <= _MOST_CLASSES:
-            firsts, classes = np.unique(values, return_index=True, return_inverse=True)[1:]
-            shown = (quote_value(column.value_at(row)) for row in self.rows[firsts])
-            yield classes.astype(np.int32), [f"{where} == {each}" for each in shown]
-        elif column.kind == "number":
-            middle = some[len(some) // 2]
-            yield values >= middle, [f"{where} {sign} {middle:.4g}" for sign in ("<", ">=")]
+        return read_units([self.starts], unit, len(self.length), option="unit")
 
     def note(self, report: Findings) -> str:
         """Each constraint's bound in its own terms, and what is assumed."""
@@ -140,6 +138,8 @@ def read_logs(
     gamma: float | None = None,
     horizon: int | None = None,
     other_rewards: Mapping[str, Sequence[float]] | None = None,
+    context: Sequence[str] | None = None,
+    exact_probabilities: bool = False,
     **unknown: Any,
 ) -> Logs:
     """`place` says where the user finds a row. The other arguments are those of `improve`."""
@@ -174,11 +174,11 @@ def read_logs(
             cells = (f"{quote_name(x.name)} is {quote_value(x.value_at(row))}" for x in shown)
             raise InputError(f"The logs have {what} in {place(row)}, where {', '.join(cells)}")
     rows, length = _episodes(table, source, episode, horizon, taken.rows)
-    logged, assumption = _logging(logged, len(actions), declared=logging is not None)
+    steps, assumption = _logging(steps, len(actions), exact_probabilities)
     outcomes = tuple(each.name for each in (taken, *paid, *chances[: probability is not None]))
     with jax.enable_x64(True):  # groups are found on the host
         resolved = read_returns(constraints, table, rewards, outcomes)
-    steps = jax.tree.map(lambda x: x[rows], steps._replace(logged=logged))
+    steps = jax.tree.map(lambda x: x[rows], steps)
     columns = tuple(named.values())
     logs = Logs(
         table,
@@ -192,8 +192,10 @@ def read_logs(
         rows,
         length,
         assumption,
+        None if episode is None else find_name(episode, list(table.columns)),
+        _context(context, table, outcomes),
     )
-    for name in _grouping(resolved):
+    for name in logs.grouping:
         values = _values(table.column(name))[rows]
         if (changed := values != np.repeat(values[logs.first], length)).any():
             raise InputError(
@@ -237,9 +239,19 @@ def numbers_in(table: Table, name: str, role: str) -> Column:
     return column
 
 
-def _grouping(constraints: Sequence[Constraint]) -> list[str]:
-    returns: list[Any] = [measure.fn for each in constraints for measure in each.measures]
-    return sorted({str(condition.key) for each in returns for condition in each.group})
+def _context(
+    given: Sequence[str] | None, table: Table, outcomes: Sequence[str]
+) -> tuple[str, ...] | None:
+    """Return the columns that the user says were known before the action, as the table has them."""
+    if given is None:
+        return None
+    if not isinstance(given, Iterable):
+        raise InputError(f"context must be a list of the names of columns, not {given!r}")
+    listed = [given] if isinstance(given, str) else given
+    names = tuple(find_name(name, list(table.columns)) for name in listed)
+    for name in set(names) & set(outcomes):
+        raise InputError(f"Column {name!r} is known only after the action, so it is no context")
+    return names
 
 
 def _actions(taken: Column, known: tuple[Value, ...]) -> tuple[tuple[Value, ...], np.ndarray]:
@@ -292,17 +304,25 @@ def _require_in_order(name: str, times: np.ndarray, same_episode: np.ndarray) ->
         )
 
 
-def _logging(logged: Any, count: int, *, declared: bool) -> tuple[Any, str]:
-    """The probabilities as the test takes them, and what that assumes."""
+def _logging(steps: Steps, count: int, exact: bool) -> tuple[Steps, str]:
+    """Return the steps with their probabilities as the test takes them, and what that assumes."""
+    logged = steps.logged
     uniform = f"to have chosen uniformly among the {count:,} actions in the logs."
     if logged is None:
-        return None, f"The logging policy is taken {uniform}"
-    if declared:
-        return logged / logged.sum(axis=1, keepdims=True), ""
-    if np.ptp(logged) <= 1e-6 and abs(logged[0] * count - 1) <= _ROUNDING:
-        return None, f"Every probability is 1/{count}, so the logging policy is taken {uniform}"
-    return logged, (
-        "Only the logged actions' probabilities are known. The others' may be as small as 0, and"
-        " where one is, the test counts the worst rewards from there on. The probabilities of every"
-        " action would give a stronger test."
-    )
+        return steps, f"The logging policy is taken {uniform}"
+    if logged.ndim == 1 and np.ptp(logged) <= 1e-6 and abs(logged[0] * count - 1) <= _ROUNDING:
+        assumption = f"Every probability is 1/{count}, so the logging policy is taken {uniform}"
+        return steps._replace(logged=None), assumption
+    rounding = None if exact else rounding_errors(logged)
+    sentences = []
+    if logged.ndim == 1:
+        sentences.append(
+            "Only the logged actions' probabilities are known. The others' may be as small as 0,"
+            " and where one is, the test counts the worst rewards from there on. The probabilities"
+            " of every action would give a stronger test."
+        )
+    elif rounding is None:
+        logged = logged / logged.sum(axis=1, keepdims=True)
+    if rounding is not None:
+        sentences.append(describe_rounding(rounding))
+    return steps._replace(logged=logged, rounding=rounding), " ".join(sentences)

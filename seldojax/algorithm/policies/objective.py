@@ -44,6 +44,8 @@ class PolicyReturn:
         truth: for a sweep, `truth(policy)` gives a dict with a row for each of some equally likely
             starts: their groups, and their expected returns under each reward's key. `policy` is
             a function like `probabilities` with its theta filled in, or None for the logging one.
+        exact_probabilities: whether probabilities with few digits, such as 0.98 and 0.02, are
+            exact. By default the test allows for their having been rounded.
 
     >>> J = PolicyReturn(lambda theta, x: x @ theta, reward_range=(0, 1), logging="uniform")
     >>> J.probabilities(jnp.zeros((1, 2)), jnp.ones((1, 1))).tolist()
@@ -57,6 +59,7 @@ class PolicyReturn:
     other_rewards: Mapping[str, Sequence[float]] | None = None
     logging: str = "probability"
     truth: Callable[[Policy | None], Mapping[str, Array]] | None = None
+    exact_probabilities: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.scores):
@@ -146,4 +149,5 @@ class PolicyReturn:
         features = jax.ShapeDtypeStruct((1, *x.shape[data["action"].ndim :]), x.dtype)
         asked = self.scores, self.rewards, constraints, deltas, method
         spec = make_policy_spec(*asked, **given, features=features, l2=l2, truth=truth)
-        return replace(spec, columns=tuple(sorted(data)))
+        exact = bool(self.exact_probabilities)
+        return replace(spec, columns=tuple(sorted(data)), exact_probabilities=exact)

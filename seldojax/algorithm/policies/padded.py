@@ -11,15 +11,14 @@ from seldojax.algorithm.policies.episodes import (
     Episodes,
     Steps,
     members,
-    places_of,
     step_faults,
 )
 from seldojax.algorithm.policies.evaluator import OffPolicy
-from seldojax.algorithm.policies.frequencies import require_consistent
+from seldojax.algorithm.policies.rounding import rounding_errors
 from seldojax.algorithm.policies.spec import PolicySpec
 from seldojax.algorithm.status import Status
 from seldojax.data.arrays import as_floats, is_traced, namespace
-from seldojax.data.rows import Data, take_rows
+from seldojax.data.rows import Data
 from seldojax.errors import InputError
 
 LOGGING = ("probability", "probabilities")
@@ -71,9 +70,9 @@ def padded_evaluator(spec: PolicySpec, leaves: Data) -> OffPolicy:
                 raise InputError(
                     f"Episode {wrong.argmax() // width:,} (counting from 0) has {what}"
                 )
-        used = take_rows((action.astype(int), logged), places_of(first, length.astype(int)))
-        require_consistent(used[0], used[1], range(count))
-    if logging == "probabilities":
+        if logged is not None and not spec.exact_probabilities:
+            steps = steps._replace(rounding=_rounding(np.asarray(logged), np.asarray(real)))
+    if logging == "probabilities" and steps.rounding is None:
         logged = logged / xp.maximum(logged.sum(axis=1, keepdims=True), 0.5)
     with np.errstate(invalid="ignore"):  # padding may hold anything
         steps = steps._replace(action=action.astype("int32"), logged=logged)
@@ -81,3 +80,13 @@ def padded_evaluator(spec: PolicySpec, leaves: Data) -> OffPolicy:
     return OffPolicy(
         spec, Episodes(steps, first, length, members(spec.groups, data, episodes)), fault
     )
+
+
+def _rounding(logged: np.ndarray, real: np.ndarray) -> np.ndarray | None:
+    """Return each probability's rounding error, if any, judged by the `real` steps alone."""
+    errors = rounding_errors(logged[real])
+    if errors is None:
+        return None
+    with_padding = np.zeros_like(logged)
+    with_padding[real] = errors
+    return with_padding

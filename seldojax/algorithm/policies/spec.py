@@ -55,6 +55,7 @@ class PolicySpec(Spec):
     exact: bool = field(metadata=STATIC)
     is_linear: bool = field(metadata=STATIC)  # whether the scores are linear in theta
     columns: tuple[str, ...] = field(default=(), metadata=STATIC)  # of padded episodes
+    exact_probabilities: bool = field(default=False, metadata=STATIC)  # even if they look rounded
 
     def with_limits(self, constraints: Sequence[Constraint], deltas: Any) -> "PolicySpec":
         spec: Any = Spec.with_limits(self, constraints, deltas)

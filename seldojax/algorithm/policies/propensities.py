@@ -1,0 +1,127 @@
+"""Refusing logged probabilities (propensities) that the logged actions contradict."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from seldojax.algorithm.policies.episodes import Steps, most_probability, places_of
+from seldojax.algorithm.policies.frequencies import Partition, require_consistent
+from seldojax.algorithm.policies.predictability import Evidence, weigh_evidence
+from seldojax.data.rows import take_rows
+from seldojax.data.split import Units
+from seldojax.errors import InputError
+
+_MOST_ACTIONS_READ = 8  # with more, only a policy's likeliest action and its probability are read
+_VOIDS = (
+    "Wrong probabilities void the promise. Give those with which the logging policy really drew"
+    " its actions: the actions' overall shares, or a regression's estimates, cannot stand in."
+)
+
+# Columns of numbers with a value for each step, under the words that name them in a message.
+Columns = Mapping[str, np.ndarray]
+
+
+def require_right_probabilities(
+    steps: Steps,
+    length: Int[np.ndarray, " episodes"],
+    actions: Sequence[Any],
+    known: Columns,
+    *,
+    guessed: Columns | None = None,
+    partitions: Iterable[Partition] = (),
+    units: Units | None = None,
+    policy: Float[np.ndarray, "steps actions"] | None = None,
+) -> None:
+    """Raise an error if what was known before the actions shows their probabilities to be wrong.
+
+    Args:
+        steps, length: the episodes, with no padding.
+        actions: their labels.
+        known: columns that are known before the action. The episode's past is added to them.
+        guessed: columns that probably are.
+        partitions: classes of steps, in each of which the actions' frequencies are checked.
+        units: each episode's. As in the safety test, one episode of each unit is used, since all of
+            a unit's episodes may have been given the same action.
+        policy: the probabilities of a policy that is to be tested.
+    """
+    episodes = _shuffled_episodes(steps, len(length), units)
+    order = places_of((np.cumsum(length) - length)[episodes], length[episodes])
+    used = slice(None) if units is None else order
+    action, logged, rounding = take_rows((steps.action, steps.logged, steps.rounding), used)
+    classes = ((of_steps[used], names) for of_steps, names in partitions)
+    require_consistent(action, logged, actions, classes, rounding)
+
+    columns = {**known, **_past(steps, length)}
+    if policy is not None:
+        columns |= _summarised(policy, "the new policy")
+    if steps.logged is not None and steps.logged.ndim == 2:
+        columns |= _summarised(steps.logged, "the logging policy")
+    probability = most_probability(steps, len(actions))
+    of_taken = None if policy is None else policy[np.arange(len(policy)), steps.action]
+
+    def weigh(columns: Columns) -> Evidence:
+        values = list(columns.values()) or [np.zeros(len(probability))]
+        given = (steps.action, probability, len(actions), order, length[episodes], of_taken)
+        return weigh_evidence(values, *given)
+
+    guessed = guessed or {}
+    evidence = weigh({**columns, **guessed})
+    if not evidence.contradicts:
+        return
+    without_guesses = weigh(columns) if guessed else evidence
+    if without_guesses.contradicts:
+        cause = _cause(without_guesses, columns)
+        raise InputError(f"The logged probabilities contradict the actions. {cause} {_VOIDS}")
+    cause = _cause(weigh(guessed), guessed)
+    raise InputError(
+        f"The logged probabilities seem to contradict the actions. {cause} {_VOIDS} But if that"
+        " column is known only after the action, nothing is wrong: pass context= with the columns"
+        " that are known before it, or pass context=[] if there are none."
+    )
+
+
+def _cause(evidence: Evidence, columns: Columns) -> str:
+    if not columns:
+        return "Some actions are taken more often than they say."
+    if evidence.column is None:
+        return "The actions that the new policy prefers are taken more often than they say."
+    return f"The action is predicted better with {list(columns)[evidence.column]} than by them."
+
+
+def _shuffled_episodes(steps: Steps, count: int, units: Units | None) -> Int[np.ndarray, " used"]:
+    """Return the episodes in random order, with one of each unit.
+
+    The order follows from the actions. One fixed order would be unlucky for some sorted tables.
+    """
+    order = np.random.default_rng(zlib.crc32(steps.action.tobytes())).permutation(count)
+    if units is None:
+        return order
+    return order[np.sort(np.unique(units[order], return_index=True)[1])]
+
+
+def _past(steps: Steps, length: Int[np.ndarray, " episodes"]) -> dict[str, np.ndarray]:
+    """Return what an episode's earlier steps tell each step. For a bandit there is nothing."""
+    if length.max() == 1:
+        return {}
+    time = np.arange(length.sum()) - np.repeat(np.cumsum(length) - length, length)
+    return {
+        "the step's number": time,
+        "the previous action": np.where(time > 0, np.roll(steps.action, 1), -1),
+        "the previous reward": np.where(time > 0, np.roll(steps.rewards[:, 0], 1), np.nan),
+    }
+
+
+def _summarised(chances: Float[np.ndarray, "steps actions"], whose: str) -> dict[str, np.ndarray]:
+    """Return a policy's probabilities as columns. They are all fixed before the action."""
+    if chances.shape[1] > _MOST_ACTIONS_READ:
+        return {
+            f"the likeliest action of {whose}": chances.argmax(axis=1),
+            f"the largest probability of {whose}": chances.max(axis=1),
+        }
+    return {
+        f"the probability that {whose} gives to its action number {number}": column
+        for number, column in enumerate(chances.T[:-1], 1)
+    }
