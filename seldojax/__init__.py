@@ -4,6 +4,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from seldojax import forking  # noqa: F401  # It must be loaded before a fork to notice it.
+
 if TYPE_CHECKING:
     from seldojax import bounds, methods
     from seldojax.algorithm.certify import certify, safety_test

@@ -17,6 +17,7 @@ from seldojax.algorithm.shuffle import random_order
 from seldojax.estimators import SeldonianRegressor
 from seldojax.problems import tutorial
 from seldojax.tracing import compiling
+from seldojax.tracing.recent import Recent
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -116,7 +117,7 @@ def test_old_programs_are_forgotten():
 def test_the_disk_cache_serves_a_new_process_and_survives_damage(tmp_path, monkeypatch, compiles):
     def compiled_afresh():
         compiles.clear()
-        monkeypatch.setattr(compiling, "_programs", compiling.Recent(9))
+        monkeypatch.setattr(compiling, "_programs", Recent(9))
         assert sj.stddev(np.arange(5.0)) == pytest.approx(np.sqrt(2.5))
         return len(compiles)
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import seldojax as sj
+from seldojax.tracing.analysis import analyse
 from seldojax.tracing.graph import trace
 from seldojax.tracing.ranges import value_range
 
@@ -86,15 +87,65 @@ def test_a_sigmoid_with_a_rare_high_value_keeps_the_promise():
     assert passed.mean() <= 0.05
 
 
-@pytest.mark.parametrize(("most", "guarantee"), [(4, "exact"), (1e6, "approximate")])
-def test_a_range_too_wide_to_be_of_use_is_set_aside(most, guarantee):
+@pytest.mark.parametrize(("most", "passes"), [(4, True), (1e6, False)])
+def test_a_clip_gets_the_exact_bound_however_wide_it_is(most, passes):
     def g_hat(theta, x):
         return jnp.clip((theta - x) ** 2, max=most) - 0.3
 
     result = sj.qsa(jax.random.key(0), X, lambda t, x: -((t - 2 * x) ** 2), g_hat, 0.05, init=0.0)
     for report in (result, sj.safety_test(0.5, X, g_hat, 0.05)):
+        assert report.passed == passes
+        assert report.guarantees == ("exact",)
+
+
+def test_the_approximate_bound_can_be_asked_for_in_place_of_a_wide_clip():
+    loss = sj.measure(
+        lambda t, x: jnp.clip((t - x) ** 2, max=1e6) - 0.3, bound=sj.bounds.SkewCorrectedT()
+    )
+    report = sj.safety_test(0.5, X, loss, 0.05)
+    assert report.passed
+    assert report.guarantees == ("approximate",)
+
+
+@pytest.mark.parametrize("two_levels", [True, False])
+def test_rounding_never_breaks_a_proved_range(two_levels):
+    rng = np.random.default_rng(0)
+    for low, factor in rng.uniform(1, 300, (30, 2)).tolist():
+
+        def g_hat(theta, x, low=low, factor=factor):
+            if two_levels:
+                level = jnp.where(x > theta, low + 1, low)
+            else:
+                level = jnp.clip(low + 100 * (x - theta), low, low + 1)
+            return level * factor - (low + 0.5) * factor
+
+        report = sj.safety_test(0.9, X, g_hat, 0.05)
         assert report.passed
-        assert report.guarantees == (guarantee,)
+        if two_levels:
+            rate = report.upper_bounds[0] / factor + 0.5
+            assert rate == pytest.approx(stats.beta.ppf(0.95, 201, 1800), abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("fn", "expected"),
+    [
+        (jax.scipy.special.ndtr, (0, 1)),
+        (jax.scipy.stats.norm.cdf, (0, 1)),
+        (lambda z: jnp.log2(jnp.clip(z, 0.25, 8)), (-2, 3)),
+    ],
+)
+def test_special_functions_keep_their_proofs_in_every_jax(fn, expected):
+    function = analyse(lambda t, x: fn(t * x), np.float32(1), X, [len(X)])
+    assert function.separable
+    assert function.facts.range[:2] == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_namesake_of_a_special_function_gets_no_proof():
+    @jax.jit
+    def ndtr(z):
+        return 5 * z
+
+    assert value_range(trace(lambda t, x: ndtr(t * x), 1.0, X)).high == np.inf
 
 
 def test_a_missing_value_in_a_comparison_is_no_safe_row():

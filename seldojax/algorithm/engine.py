@@ -19,7 +19,7 @@ from seldojax.data.split import Split
 from seldojax.errors import InputError
 from seldojax.search.protocol import Proposal, Scorer, Search
 from seldojax.tracing.compiling import compiled
-from seldojax.tracing.fingerprint import pin, unpinned
+from seldojax.tracing.pinning import pin, unpinned
 
 
 class Evaluator(Protocol):

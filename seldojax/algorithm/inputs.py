@@ -20,7 +20,7 @@ from seldojax.search import cma
 from seldojax.search.cma import CMAES
 from seldojax.search.lagrangian import Lagrangian
 from seldojax.search.protocol import Search
-from seldojax.tracing.fingerprint import is_ours
+from seldojax.tracing.pinning import is_ours
 
 MOST_CONSTRAINTS = 200
 _FEW_PARAMETERS = 24  # up to here CMA-ES is quick, and surer of rough ground

@@ -13,8 +13,8 @@ from seldojax.bounds.ttest import PREDICTION_INFLATION
 from seldojax.data.arrays import is_traced
 from seldojax.data.rows import take_rows
 from seldojax.errors import InputError, positive_number, printable, suggestion, whole_number
-from seldojax.tracing.fingerprint import is_ours
 from seldojax.tracing.functions import STATIC
+from seldojax.tracing.pinning import is_ours
 
 
 class Method(Protocol):

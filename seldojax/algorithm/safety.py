@@ -15,7 +15,7 @@ from seldojax.algorithm.proved import without_wide_ranges
 from seldojax.algorithm.spec import Check, Spec, Term
 from seldojax.algorithm.status import Status
 from seldojax.bounds import Betting, ClopperPearson, Sample, SkewCorrectedT, StudentT
-from seldojax.bounds.student import LEAST_ROWS, MOST_SKEWNESS
+from seldojax.bounds.student import LEAST_ROWS, has_heavy_tail
 from seldojax.data.arrays import pick
 from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import Data, Rows, take_rows
@@ -92,7 +92,7 @@ def _examine(spec: Spec, theta: Theta, rows: Rows, rules: Rules, on_scale: bool)
     def read(index: int, batch: Data) -> tuple[Array, Array | None]:
         if by_unit:
             return batch[0][:, index], batch[1][:, index]
-        values, selected = functions[index].read(theta, batch)
+        values, selected = functions[index].read_strictly(theta, batch)
         return values.astype(moments.mean.dtype), selected
 
     skewed = not all(isinstance(term.bound, _WITHOUT_SKEWNESS) for term in spec.terms)
@@ -174,7 +174,7 @@ def _verdict(
     passes = jnp.isfinite(bounds) & (bounds < 0 if check.strict else bounds <= 0)
     passes &= finite_theta & ~empty & finite & inside.all()
     bound = jnp.where(jnp.isnan(bounds).any(), jnp.nan, jnp.max(bounds))  # max may drop a NaN
-    heavy = abs(skewness) > MOST_SKEWNESS * jnp.sqrt(moments.count)
+    heavy = has_heavy_tail(abs(skewness) / jnp.sqrt(moments.count), moments.count)
     reasons = [
         (~finite_theta, Status.NON_FINITE),
         (empty, Status.TOO_FEW_ROWS),

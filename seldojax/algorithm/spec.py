@@ -22,11 +22,11 @@ from seldojax.data.theta import Layout, Theta
 from seldojax.errors import InputError
 from seldojax.search.lagrangian import BATCH_ROWS
 from seldojax.tracing.analysis import analyse
-from seldojax.tracing.fingerprint import is_ours, pin, unpinned
 from seldojax.tracing.functions import STATIC, RowFunction, SharedFunctions
+from seldojax.tracing.pinning import is_ours, pin, unpinned
+from seldojax.tracing.ranges import ProvedEnds
 
 _WIDEST = 1e18  # of a proved range; its square must fit in float32
-_NEVER_WIDE = 2  # a probability or a tanh; the events that matter in these may be very rare
 
 
 @jax.tree_util.register_dataclass
@@ -177,9 +177,11 @@ def make_spec(
             weight = stand_in(measure.smooth_where, "smooth where")
             smooth = (smooth or weight) and (smooth or values).only(weight or where)
             values = values.only(where)
-        support, declared, bound = _supports_and_bound(measure, values, method)
+        support, bound = _support_and_bound(measure, values, method)
+        if support.bounded and not measure.support.bounded:
+            values = replace(values, proved=ProvedEnds(support.low, support.high, support.binary))
         if measure.statistic is None:
-            return Term(values, smooth, support, declared, bound)
+            return Term(values, smooth, support, None, bound)
         # The t bound on its influence values predicts the test.
         smooth = smooth and smooth.of_statistic(measure.statistic)
         return Term(values.of_statistic(measure.statistic), smooth, support, None, SkewCorrectedT())
@@ -223,9 +225,7 @@ def _checks(constraints: Sequence[Constraint], deltas: Any, method: Any) -> tupl
     return tuple(checks)
 
 
-def _supports_and_bound(
-    measure: Measure, values: RowFunction, method: Any
-) -> tuple[Support, Support | None, Any]:
+def _support_and_bound(measure: Measure, values: RowFunction, method: Any) -> tuple[Support, Any]:
     """A range that the code proves stands as if declared, unless the bound has no use for it."""
     declared, (low, high, levels) = measure.support, values.facts.range
     ends = max(low, declared.low), min(high, declared.high)
@@ -237,10 +237,8 @@ def _supports_and_bound(
     usable &= bound is None or bound.exact
     support = proved if usable else declared
     if bound is not None and not is_ours(bound):  # its code may need plain numbers
-        return support, None, pin(bound)
-    wide = usable and bound is None and not proved.binary and proved.span > _NEVER_WIDE
-    ours, other = (TracedSupport(**vars(each)) for each in (support, declared))
-    return ours, other if wide else None, bound
+        return support, pin(bound)
+    return TracedSupport(**vars(support)), bound
 
 
 def _linear_parts(checks: Sequence[Check]) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from seldojax.bounds.sample import Support
-from seldojax.bounds.student import LEAST_ROWS, MOST_SKEWNESS, error_inflation, hall_critical
+from seldojax.bounds.student import LEAST_ROWS, error_inflation, hall_critical, has_heavy_tail
 from seldojax.numerics.moments import Moments
 
 
@@ -39,7 +39,7 @@ def _upper(
         evidence = math.log(2 / delta)
         return mean + sd * math.sqrt(2 * evidence / count) + 7 * span * evidence / (3 * count - 3)
     t, skew, rows = np.array([-stdtrit(count - 1, delta), skewness / math.sqrt(count), count])
-    if count < LEAST_ROWS or sd <= 1e-6 * abs(mean) or skew > MOST_SKEWNESS:
+    if count < LEAST_ROWS or sd <= 1e-6 * abs(mean) or has_heavy_tail(skew, rows):
         return math.inf
     critical = max(hall_critical(t, skew), t * error_inflation(t, skew, rows))
     return mean + float(critical) * sd / math.sqrt(count)

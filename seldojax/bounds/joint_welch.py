@@ -10,9 +10,9 @@ from seldojax.bounds.group_counts import count_groups, read_together, stacked_mo
 from seldojax.bounds.sample import Sample
 from seldojax.bounds.student import (
     LEAST_ROWS,
-    MOST_SKEWNESS,
     error_inflation,
     hall_critical,
+    has_heavy_tail,
     lacks_variance,
 )
 from seldojax.data.rows import Data
@@ -71,7 +71,7 @@ def welch_test(
         width = error * jnp.fmax(
             hall_critical(critical, third[:, 0] / variance**1.5), critical * inflation
         )
-        width = jnp.where(jnp.any(of_group > MOST_SKEWNESS, axis=1), jnp.inf, width)
+        width = jnp.where(has_heavy_tail(of_group, rows).any(axis=1), jnp.inf, width)
 
         sizes = jnp.abs(coefficients) * (jnp.abs(mean) + sd) * lax.rsqrt(rows)
         varies = error > 2 * jnp.finfo(error.dtype).eps * sum_of_used(sizes, used)

@@ -12,8 +12,12 @@ from seldojax.numerics.moments import Moments
 from seldojax.numerics.student_t import expanded_t_critical, rough_t_critical, t_critical
 
 LEAST_ROWS = 30  # of values with no range; fewer do not show their skewness
-# The skewness of a mean is near 1 if one value makes up the variance, and near 0.7 if two do.
-MOST_SKEWNESS = 0.75
+# The skewness of a mean is near 1 / sqrt(k) if k equal values make up the variance.
+_SKEWNESS_OF_TWO_VALUES = 0.75
+_SKEWNESS_OF_EIGHT_VALUES = 0.35
+# Squared normal values have a skewness of 2.8. This constant and the one above are the largest that
+# kept delta on the squared errors of Adult's `capital_gain`, in simulations from 100 rows up.
+_LONG_TAIL_SKEWNESS = 3.5
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class StudentT:
 
 @dataclass(frozen=True)
 class SkewCorrectedT:
-    """The t bound, widened for skewness. It refuses few values, or a tail that one dominates.
+    """The t bound, widened for skewness. It refuses few values, or a tail that a few dominate.
 
     It is approximate, and needs no range.
 
@@ -68,7 +72,7 @@ class SkewCorrectedT:
         )
         refused = lacks_variance(moments)
         if not sample.support.bounded:
-            refused |= (moments.count < LEAST_ROWS) | (skewness > MOST_SKEWNESS)
+            refused |= (moments.count < LEAST_ROWS) | has_heavy_tail(skewness, moments.count)
         width = jnp.where(refused, jnp.inf, critical * moments.sd / root)
         upper = jnp.minimum(moments.mean + width, sample.support.high)
         return jnp.where(moments.count < 2, jnp.inf, upper)
@@ -78,6 +82,18 @@ class SkewCorrectedT:
         if support.bounded:  # a sample that happens to be constant is no promise of another
             width = jnp.maximum(width, support.span / (moments.count + 1))
         return moments.mean + width
+
+
+def has_heavy_tail(skewness: Array, count: Array) -> Bool[Array, "..."]:
+    """This says whether so few values make up the variance that no approximate bound is safe.
+
+    `skewness` is that of the mean of `count` values, which is theirs divided by sqrt(count). Any
+    sample is refused if one or two values make up its variance. One with a long tail is refused up
+    to about eight, because still larger values are then likely to be missing from it.
+    """
+    long_tail = skewness * count**0.5 > _LONG_TAIL_SKEWNESS
+    few_values = skewness > _SKEWNESS_OF_EIGHT_VALUES
+    return (skewness > _SKEWNESS_OF_TWO_VALUES) | (long_tail & few_values)
 
 
 def error_inflation(critical: Array, skewness: Array, count: Array) -> Array:

@@ -209,6 +209,8 @@ class Folder:
     def _require_finished(self, trials: int, revised: list[str]) -> None:
         """Trials from two algorithms must not share a table."""
         writer = printable(self._manifest["versions"].get("seldojax"))
+        if writer == "0.1.0" and self._manifest["format_version"] == 3:
+            writer = "0.2.0"  # That release stamped its files with the number of the one before.
         origin = (
             f"The trials in {printable(self.path)} are from {' and '.join(revised)}, which"
             f" seldojax {writer} ran."

@@ -35,8 +35,8 @@ from seldojax.search.lagrangian import Lagrangian
 from seldojax.search.schedule import ROUNDS
 from seldojax.tracing.collapse import count_monomials
 from seldojax.tracing.compiling import compiled, take_apart
-from seldojax.tracing.fingerprint import pin, unpinned
 from seldojax.tracing.functions import RowFunction
+from seldojax.tracing.pinning import pin, unpinned
 
 _MOST_TRIALS_ON_CPU = 64  # a wider block gains nothing, and waits longer for its slowest search
 _MOST_TRIALS_ON_GPU = 4096  # so that an interruption loses little
@@ -74,8 +74,9 @@ class Trials:
         )
         sizes, collapse = plan.sizes, plan.settings.collapse
         self._cuts = [[cut_at(point.values, size) for size in sizes] for point in plan.points]
+        search = pin(plan.search)
         self._tasks = {
-            (name, at): _Task(spec, pin(plan.search), plan.predictions)
+            (name, at): _Task(spec, search, plan.predictions)
             for at, point in enumerate(plan.points)
             for name, spec in point.specs.items()
         }
@@ -83,7 +84,7 @@ class Trials:
         once = plan.spec.separable and (plan.predictions is None or plan.predictions.separable)
         self._methods = {
             (name, at): self._steps(
-                (_trial, collapse),
+                ("trial", collapse),
                 partial(_trial, collapse),
                 task,
                 [*zip(self._cuts[at], sizes, strict=True)],

@@ -15,6 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from seldojax.tracing.compiling import BATCHED, HOT, build, take_apart
+from seldojax.tracing.lowering import jit_with_every_argument
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -83,11 +84,11 @@ class Workers:
             with jax.default_matmul_precision("highest"):
                 return fn(structure.holding(arrays), *split)
 
-        jitted = jax.jit(program)
+        jitted = jit_with_every_argument(program)
         if len(self.devices) > 1:
             # Under shard_map the devices never talk, so none waits for another's slowest search.
             specs = (_WHOLE, *[_SPLIT] * len(split))
-            jitted = jax.jit(
+            jitted = jit_with_every_argument(
                 jax.shard_map(
                     program, mesh=self._mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False
                 ),

@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from seldojax.search.protocol import Score
 from seldojax.search.schedule import ROUNDS, Round, schedule
-from seldojax.tracing.fingerprint import unpinned
+from seldojax.tracing.pinning import unpinned
 
 _MARGIN_IN_ERRORS = 6  # roughly; it turns a margin into the spread of one row
 _STIFFNESS, _MOST_STIFFNESS = 0.3, 60  # of the quadratic penalty; the first per root of the rows

@@ -15,7 +15,7 @@ from seldojax.search.gradient import descend
 from seldojax.search.preconditioner import measure_axes
 from seldojax.search.protocol import Proposal, TracedScorer
 from seldojax.search.schedule import ROUNDS
-from seldojax.tracing.fingerprint import pin
+from seldojax.tracing.pinning import pin
 
 MOST_DIMENSIONS = 5_000_000  # every round's point is kept
 BATCH_ROWS = 512

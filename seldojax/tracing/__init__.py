@@ -1,1 +1,1 @@
-"""Proofs about jaxprs, the collapse, digests, and the one place that compiles and caches."""
+"""Proofs about jaxprs, the collapse, lowering, and the one place that compiles and caches."""

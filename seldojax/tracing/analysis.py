@@ -13,12 +13,13 @@ import jax.numpy as jnp
 from seldojax.data.rows import Data, RowFn, shaped_rows
 from seldojax.data.theta import Theta
 from seldojax.errors import InputError
-from seldojax.tracing.compiling import Recent
 from seldojax.tracing.degree import degree_in_theta
 from seldojax.tracing.functions import Facts, RowFunction
 from seldojax.tracing.graph import Graph, Node, digest_of, trace_precisely
 from seldojax.tracing.hidden_nan import leaves_compared
+from seldojax.tracing.lowering import equations_of
 from seldojax.tracing.ranges import Range, union, value_range
+from seldojax.tracing.recent import Recent
 from seldojax.tracing.replay import Replay
 from seldojax.tracing.separable import PROBE_ROWS, is_separable
 from seldojax.tracing.slopes import follows_slope, has_layers
@@ -62,7 +63,7 @@ def analyse(
     if not rowwise:
         _refuse_loop(fn, label, counts[-1], graph_at)
     graph = graph_at(counts[-1])
-    key = graph.digest, tuple(graph.jaxpr.in_avals), tuple(counts), rowwise, minibatch
+    key = equations_of(graph.jaxpr), graph.constants, tuple(counts), rowwise, minibatch
     # The same graph has the same proofs, so a repeated call traces the function only once.
     if (known := _analyses.get(key)) is not None:
         return known

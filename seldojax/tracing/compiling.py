@@ -1,9 +1,7 @@
 """The one place that compiles programs, keeps the recent ones, and looks for them on disk."""
 
-import gc
 import math
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache as remembered
@@ -15,8 +13,10 @@ import numpy as np
 
 from seldojax.data.arrays import is_traced
 from seldojax.data.loops import loop_shapes
+from seldojax.forking import refuse_forked_process
 from seldojax.tracing import cache
-from seldojax.tracing.fingerprint import fingerprint
+from seldojax.tracing.lowering import calls_python, digest_of_text, jit_with_every_argument, lower
+from seldojax.tracing.recent import Recent
 from seldojax.tracing.replay import Constant
 
 Result = TypeVar("Result")
@@ -37,28 +37,8 @@ _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 _FEW_OPERATIONS = 4e8  # they take about half a second without it
 
 
-class Recent:
-    """A mapping that keeps the entries last used. Each program holds tens of megabytes."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._lock = most, threading.Lock()
-        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
-
-    def get(self, key: Hashable) -> Any:
-        with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-            return self._entries.get(key)
-
-    def put(self, key: Hashable, value: Any) -> Any:
-        with self._lock:
-            self._entries[key] = value
-            if len(self._entries) > self._most:
-                self._entries.popitem(last=False)
-        return value
-
-
-_programs, _traceable = Recent(48), Recent(32)
+_programs = Recent(48)  # Each holds tens of megabytes.
+_traceable = Recent(32)
 
 
 class Structure(NamedTuple):
@@ -98,6 +78,8 @@ def compiled(fn: Callable[..., Result]) -> Callable[..., Result]:
     - `operations`: a rough count of a call's arithmetic, which says whether optimising pays.
     """
 
+    name = f"{fn.__module__}.{fn.__qualname__}"
+
     @wraps(fn)
     def call(
         *args: Any,
@@ -106,8 +88,9 @@ def compiled(fn: Callable[..., Result]) -> Callable[..., Result]:
         operations: float = math.inf,
         **static: Any,
     ) -> Any:
+        refuse_forked_process()
         structure, arrays = take_apart(args)
-        key = fn, structure, tuple(static.items())
+        key = name, structure, tuple(static.items())
 
         def jitted() -> Any:
             def of_arrays(*arrays: Any) -> Any:
@@ -115,7 +98,7 @@ def compiled(fn: Callable[..., Result]) -> Callable[..., Result]:
                     return fn(*structure.holding(arrays), **static)
 
             of_arrays.__name__ = fn.__name__
-            return jax.jit(of_arrays)
+            return jit_with_every_argument(of_arrays)
 
         if is_traced(arrays) or jax.config.values["jax_disable_jit"]:
             known = key, loop_shapes()
@@ -141,58 +124,60 @@ def build(
     key: Hashable,
     options: dict[str, Any],
 ) -> tuple[Callable[[], Any], Any]:
-    """A function that gives the program and, if that has yet to compile, its results' shapes.
+    """This gives a function that returns the program, and its results' shapes if it must compile.
 
-    The tracing is done here, and the compiling by that function, once, on any thread. `key` must
-    settle all that `jitted()` does; without one, it is traced to find out. `options` are for a CPU.
+    The tracing is done here, and the compiling by that function, once, on any thread. `options` are
+    for a CPU.
+
+    `key` must settle all that `jitted()` does, or be None. Where it is None, or holds a user's code
+    that has not been lowered on its own, the program is lowered and known by its text.
     """
-    lowered, text = None, ""
-    if key is None:
-        lowered = _lower(jitted, args)
-        key = fingerprint(text := lowered.as_text())
     leaves, tree = jax.tree.flatten(args)
     signature = tree, *map(_signature, leaves), *map(_name_of, devices)
-    key = key, signature, _settings(), *options.items()
-    if (known := _programs.get(key)) is not None:
+    settings = signature, _settings(), *options.items()
+    keys: list[Hashable] = [] if key is None else [(key, settings)]
+    if keys and (known := _programs.get(keys[0])) is not None:
         return known, None
-    digest = fingerprint(key)
-    if (program := cache.load(digest, devices)) is not None:
-        return _programs.put(key, lambda: program), None
-    known_by_text = lowered is not None
+
+    def remember(give: Callable[[], Any]) -> Callable[[], Any]:
+        for each in keys:
+            _programs.put(each, give)
+        return give
+
+    lowered = None
+    name = cache.name_for(keys[0]) if keys else None
+    if name is None:
+        lowered = lower(jitted(), args)
+        text = lowered.as_text()
+        if not calls_python(text):
+            name = digest_of_text(text, str(lowered.out_tree), str(settings))
+            keys.append(name)
+            if (known := _programs.get(name)) is not None:
+                return remember(known), None
+    program = None if name is None else cache.load(name, devices)
+    if program is not None:
+        return remember(lambda: program), None
     if lowered is None:
-        lowered = _lower(jitted, args)
+        lowered = lower(jitted(), args)
         text = lowered.as_text()
 
     if jax.config.read("jax_disable_most_optimizations"):
         options = options | _UNOPTIMISED
-
-    calls_python, lock = "callback" in text, threading.Lock()
-    keep = not (calls_python and known_by_text)  # the text does not say which function is called
+    calls_lapack = "lapack" in text
+    lock = threading.Lock()
 
     def finish() -> Any:
         nonlocal program
         with lock:
             if program is None:
                 built = lowered.compile(options if devices[0].platform == "cpu" else None)
-                if not calls_python:
-                    cache.save(digest, built, calls_lapack="lapack" in text)
-                if keep:  # without the lowered program, which is large
-                    _programs.put(key, lambda: built)
+                if name is not None:
+                    cache.save(name, built, devices, calls_lapack=calls_lapack)
+                remember(lambda: built)  # This lets go of the lowered program, which is large.
                 program = built
         return program
 
-    return _programs.put(key, finish) if keep else finish, lowered.out_info
-
-
-def _lower(jitted: Callable[[], Any], args: Any) -> Any:
-    """Tracing makes many objects and little garbage, and collecting would take a tenth of it."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return jitted().lower(*args)
-    finally:
-        if collecting:
-            gc.enable()
+    return remember(finish), lowered.out_info
 
 
 def _signature(leaf: Any) -> Hashable:

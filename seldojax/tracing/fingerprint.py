@@ -1,7 +1,8 @@
-"""A digest of what JAX cannot trace: a Python function or object, with all that it refers to.
+"""A digest of a Python function or object, by which an experiment's folder recognises it.
 
 The user's own code counts by its bytecode and by the values that it reads, so that a comment
-changes nothing and a constant does. An installed library counts by name and version.
+changes nothing and a constant does. An installed library counts by name and version. It cannot see
+what the code reads from files or the environment, so no compiled program is keyed by it.
 """
 
 import hashlib
@@ -9,13 +10,14 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import jax
 import numpy as np
+
+from seldojax.tracing.pinning import Pinned, pin  # noqa: F401
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
 _LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
@@ -28,37 +30,6 @@ _CLASS_NOTES = {
 
 def fingerprint(value: Any) -> str:
     return _digest(value, (), {})
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class Pinned:
-    """A value as part of a program's key: equal to another if their digests are.
-
-    Keyed by identity, a function that reads a global would keep answering with the old value.
-    """
-
-    value: Any = field(compare=False, repr=False)
-    digest: str
-
-
-def is_ours(value: Any) -> bool:
-    return type(value).__module__.startswith("seldojax.")
-
-
-def pin(value: Any) -> Any:
-    """A user's bound, method, search or optimiser as `Pinned`. Ours stay as they are."""
-    if value is None or is_ours(value):
-        return value
-    # An installed package may be replaced without a new version number.
-    module = sys.modules.get(getattr(value, "__module__", ""))
-    file = Path(getattr(module, "__file__", None) or "")
-    changed = file.stat().st_mtime_ns if file.is_file() and not is_own_file(str(file)) else None
-    return Pinned(value, fingerprint((value, changed)))
-
-
-def unpinned(value: Any) -> Any:
-    return value.value if isinstance(value, Pinned) else value
 
 
 def is_own_file(file: str | None) -> bool:
@@ -86,7 +57,7 @@ def _digest(value: Any, path: tuple[int, ...], known: dict[int, tuple[Any, str]]
 
 def _parts(value: Any) -> Iterator[Any]:
     if isinstance(value, Pinned):
-        yield value.digest
+        yield value.digest or value.value
     elif isinstance(value, jax.core.Tracer):
         yield id(value)
     elif isinstance(value, jax.Array | np.ndarray):

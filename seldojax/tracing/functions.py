@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 from seldojax.data.arrays import as_floats, pick
 from seldojax.data.rows import Data, count_rows
 from seldojax.data.theta import Theta
-from seldojax.tracing.ranges import Range
+from seldojax.tracing.ranges import ProvedEnds, Range
 from seldojax.tracing.replay import Replay
 
 STATIC = {"static": True}
@@ -32,7 +32,7 @@ class Facts(NamedTuple):
 
 @partial(
     jax.tree_util.register_dataclass,
-    data_fields=["replays", "where"],
+    data_fields=["replays", "where", "proved"],
     meta_fields=[
         "alone", "separable", "degree", "has_slope", "has_layers",
         "width", "operations", "multiplies_matrices", "compared", "statistic",
@@ -55,6 +55,7 @@ class RowFunction:
     compared: tuple[int, ...]  # leaves of the data whose NaN would not reach the value
     where: "RowFunction | None" = None
     statistic: Any = None  # if given, the function's mean is this statistic of its own values
+    proved: "ProvedEnds | None" = None  # if the safety test relies on the range in its facts
     _facts: Facts | None = None
 
     @property
@@ -86,8 +87,14 @@ class RowFunction:
         return jnp.where(jnp.isnan(selector), jnp.nan, self(theta, data)), selector != 0
 
     def read_strictly(self, theta: Theta, data: Data) -> tuple[Array, Bool[Array, " rows"] | None]:
-        """As `read`, with NaN for a row in which a comparison meets a NaN."""
+        """This reads the values for a safety test.
+
+        A row in which a comparison meets a NaN gets NaN, and rounding is undone at the ends of a
+        proved range.
+        """
         values, selected = self.read(theta, data)
+        if self.proved is not None:
+            values = self.proved.without_rounding(values)
         if self.where is not None and self.where.compared:
             unknown = self.where._compares_nan(data)
             values, selected = jnp.where(unknown, jnp.nan, values), unknown | selected

@@ -5,17 +5,22 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from seldojax.errors import InputError
+from seldojax.forking import refuse_forked_process
 from seldojax.tracing.fingerprint import fingerprint
 from seldojax.tracing.lapack import prevent_deadlock
 
 _CALLS = {"jit", "pjit", "closed_call", "core_call", "checkpoint", "remat", "remat2"}
 _CUSTOM_CALLS = {"custom_jvp_call", "custom_vjp_call"}
+# JAX 0.12 computes these by polynomials, in which no range can be proved. Each stays one node.
+_SPECIAL_FUNCTIONS = {"log_ndtr", "logit", "ndtr"}
 _HIGHEST = (jax.lax.Precision.HIGHEST,) * 2
 
 
@@ -25,7 +30,7 @@ class Node:
 
     "argument" (`params` has its "position", and which "leaf" of it), "constant", "outer" (a value
     that an enclosing transformation is tracing) and "custom_derivative" (its input, with a
-    derivative of its own).
+    derivative of its own) and "memory" (the contents of every `jax.Ref` after an operation on one).
     """
 
     op: str
@@ -62,6 +67,12 @@ class Graph:
     closed: bool  # it uses no value of an enclosing jit, vmap or grad
     jaxpr: ClosedJaxpr
     digests: dict[Any, str]  # of the jaxpr's own variables
+    theta_leaves: int  # how many of the jaxpr's arguments belong to the function's first
+
+    @property
+    def constants(self) -> tuple[str, ...]:
+        """The digests of the arrays that the function closes over."""
+        return tuple(self.digests[var] for var in self.jaxpr.jaxpr.constvars)
 
     @property
     def digest(self) -> str:
@@ -70,7 +81,9 @@ class Graph:
 
 def trace(fn: Callable[..., Any], *args: Any) -> Graph:
     """Trace `fn` afresh, so that the graph shows the globals it reads as they are now."""
-    prevent_deadlock()  # every entry point traces a user's function here before it compiles one
+    # Every entry point traces a function here before it compiles one.
+    refuse_forked_process()
+    prevent_deadlock()
     jaxpr, out_shape = jax.make_jaxpr(lambda *a: fn(*a), return_shape=True)(*args)
     positions = [at for at, arg in enumerate(args) for _ in jax.tree.leaves(arg)]
     builder = _Builder()
@@ -83,7 +96,7 @@ def trace(fn: Callable[..., Any], *args: Any) -> Graph:
     nodes = tuple(node for node in builder.nodes if node in live)
     closed = all(node.op != "outer" for node in builder.nodes)
     digests = {var: node.digest for var, node in known.items()}
-    return Graph(nodes, tuple(outputs), out_shape, closed, jaxpr, digests)
+    return Graph(nodes, tuple(outputs), out_shape, closed, jaxpr, digests, positions.count(0))
 
 
 def trace_precisely(fn: Callable[..., Any], *args: Any) -> Graph:
@@ -102,6 +115,7 @@ _spelling = lru_cache(1024)(str)  # of an array's type, which JAX is slow to wri
 class _Builder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        self.memory: Node | None = None  # after the latest operation on a `jax.Ref`
         self.all_highest = jax.default_matmul_precision.value == "highest"
 
     def add(
@@ -120,6 +134,11 @@ class _Builder:
     def constant(self, aval: Any, value: Any) -> Node:
         if isinstance(value, jax.core.Tracer):
             return self.add("outer", aval, id(value))
+        if isinstance(aval, jax.ref.AbstractRef):
+            raise InputError(
+                "A function uses a jax.Ref that was made outside it, so its values could change"
+                " during a test. Make the Ref inside the function, or use its value, ref[...]."
+            )
         if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
             with jax.ensure_compile_time_eval():
                 value = jax.random.key_data(value)
@@ -142,13 +161,22 @@ class _Builder:
 
     def apply(self, equation: Any, inputs: list[Node]) -> list[Node]:
         op, params = equation.primitive.name, equation.params
+        if op in _CALLS and _is_special_function(params):
+            return [self.add(params["name"], equation.outvars[0].aval, None, inputs)]
         if op in _CALLS | _CUSTOM_CALLS:
             results = self.inline(params.get("jaxpr") or params["call_jaxpr"], inputs, {})
             if op in _CALLS:
                 return results
             # The custom rule may give a derivative in inputs that the value ignores.
             return [self.add("custom_derivative", r.aval, None, [r, *inputs]) for r in results]
+        memory = self.memory
         described = [(name, *self.describe(value)) for name, value in sorted(params.items())]
+        self.memory = memory
+        if any(isinstance(node.aval, jax.ref.AbstractRef) for node in inputs):
+            # A write has no result, and yet every later read depends on it.
+            earlier = [] if memory is None else [memory]
+            self.memory = self.add("memory", None, (op, described), [*inputs, *earlier])
+            inputs = [*inputs, self.memory]
         return [
             self.add(op, var.aval, (described, index), inputs, **params)
             for index, var in enumerate(equation.outvars)
@@ -160,8 +188,9 @@ class _Builder:
             yield "None"  # stored digests were made without that setting
         elif isinstance(value, Jaxpr | ClosedJaxpr):
             avals = [var.aval for var in getattr(value, "jaxpr", value).invars]
+            self.memory = None
             body = self.inline(value, self.arguments(avals, [-1] * len(avals)), {})
-            yield from (node.digest for node in body)
+            yield from (node.digest for node in (*body, self.memory) if node is not None)
         elif isinstance(value, tuple | list):
             yield repr([list(self.describe(item)) for item in value])
         elif inspect.isfunction(value) and _is_fixed_in_jax(value):
@@ -170,6 +199,14 @@ class _Builder:
             yield from (repr(value), fingerprint(value.callback_func))
         else:
             yield repr(value)
+
+
+def _is_special_function(call: dict[str, Any]) -> bool:
+    """This says whether a call is to one of JAX's own special functions, and not to a namesake."""
+    if call.get("name") not in _SPECIAL_FUNCTIONS:
+        return False
+    file = call["jaxpr"].jaxpr.debug_info.func_filename
+    return file is not None and Path(file).is_relative_to(Path(jax.__file__).parent)
 
 
 def _is_fixed_in_jax(function: Any) -> bool:

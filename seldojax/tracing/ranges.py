@@ -2,14 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike
 
 from seldojax.tracing.graph import Graph, Node
 
 _MOST_LEVELS = 8
+# How far rounding may move a value, as a share of the range's width and of its larger end. The
+# first allows for a subtraction that cancels five of float32's seven digits.
+_ROUNDING_OF_WIDTH = 1e-2
+_ROUNDING_OF_END = 1e-5
 
 
 class Range(NamedTuple):
@@ -38,8 +46,40 @@ class Range(NamedTuple):
         return [self.low, self.high, *[0.0] * (self.low < 0 < self.high)]
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ProvedEnds:
+    """The ends of a proved range. If `binary`, no value lies between them."""
+
+    low: ArrayLike
+    high: ArrayLike
+    binary: bool = field(metadata={"static": True})
+
+    def without_rounding(self, values: Array) -> Array:
+        """This moves each value that only rounding has put outside the range onto its end.
+
+        The proof rounds after every operation, but XLA may fuse or reorder them. A value that is
+        further out stays as it is, and fails the test.
+        """
+        low = jnp.asarray(self.low, values.dtype)
+        high = jnp.asarray(self.high, values.dtype)
+        if self.binary:
+            nearest = jnp.where(values - low < high - values, low, high)
+        else:
+            nearest = jnp.clip(values, low, high)
+        size = jnp.maximum(abs(low), abs(high))
+        rounding = _ROUNDING_OF_WIDTH * (high - low) + _ROUNDING_OF_END * size
+        return jnp.where(abs(values - nearest) <= rounding, nearest, values)
+
+
 def _times(a: Any, b: Any) -> Any:
     return np.where((a == 0) | (b == 0), 0, a * b)  # an infinite end is a limit, not a value
+
+
+def _special(name: str, x: np.ndarray) -> np.ndarray:
+    from scipy import special  # Few functions need it, and it is slow to import.
+
+    return getattr(special, name)(x)
 
 
 # Each is monotone in each argument, on each side of zero.
@@ -52,6 +92,10 @@ _MONOTONE: dict[str, Callable[..., Any]] = {
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
     "log": lambda x: np.log(np.maximum(x, 0)),
     "log1p": lambda x: np.log1p(np.maximum(x, -1)),
+    "log2": lambda x: np.log2(np.maximum(x, 0)),
+    "log_ndtr": lambda x: _special("log_ndtr", x),
+    "logit": lambda x: _special("logit", np.clip(x, 0, 1)),
+    "ndtr": lambda x: _special("ndtr", x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "one_minus_square": lambda x: 1 - x**2,
     "sqrt": lambda x: np.sqrt(np.maximum(x, 0)),

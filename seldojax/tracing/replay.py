@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from seldojax.tracing.fingerprint import Pinned
 from seldojax.tracing.graph import Graph, trace
+from seldojax.tracing.lowering import lowered_digest
+from seldojax.tracing.pinning import Pinned
 
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 
@@ -61,7 +62,8 @@ class Replay:
         shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in graph.jaxpr.in_avals]
         constants = closed_over, [*literals.values()]
         lifted = trace(evaluate, shapes, *([each.value for each in part] for part in constants))
-        return cls(Pinned(lifted.jaxpr, lifted.digest), (*constants[0], *constants[1]))
+        lowered = lowered_digest(lifted.jaxpr, graph.theta_leaves)
+        return cls(Pinned(lifted.jaxpr, lowered, lifted.digest), (*constants[0], *constants[1]))
 
 
 def _dtype_of(atom: Any) -> Any:

@@ -15,12 +15,14 @@ PROBE_ROWS = 7919
 
 _ELEMENTWISE = {
     "abs", "acos", "acosh", "add", "add_any", "and", "asin", "asinh", "atan", "atan2", "atanh",
-    "cbrt", "ceil", "clamp", "convert_element_type", "copy", "cos", "cosh", "custom_derivative",
-    "digamma", "div", "eq", "erf", "erf_inv", "erfc", "exp", "exp2", "expm1", "floor", "ge", "gt",
-    "integer_pow", "is_finite", "le", "lgamma", "log", "log1p", "log2", "logistic", "lt", "max",
-    "min", "mul", "ne", "neg", "not", "one_minus_square", "or",
-    "pow", "rem", "round", "rsqrt", "select_n", "sign",
-    "sin", "sinh", "sqrt", "square", "stop_gradient", "sub", "tan", "tanh", "xor",
+    "bessel_i0e", "bessel_i1e", "bitcast_convert_type", "cbrt", "ceil", "clamp",
+    "convert_element_type", "copy", "cos", "cosh", "custom_derivative", "digamma", "div", "eq",
+    "erf", "erf_inv", "erfc", "exp", "exp2", "expm1", "floor", "ge", "gt", "integer_pow",
+    "is_finite", "le", "lgamma", "log", "log1p", "log2", "log_ndtr", "logistic", "logit", "lt",
+    "max", "min", "mul", "ndtr", "ne", "neg", "nextafter", "not", "one_minus_square", "or",
+    "polynomial", "pow", "rem", "round", "rsqrt", "select_n", "shift_left",
+    "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh", "sqrt", "square",
+    "stop_gradient", "sub", "tan", "tanh", "xor",
 }  # fmt: skip
 # Used along the rows, each of these changes that axis's length, and so is caught.
 _ON_OTHER_AXES = {
