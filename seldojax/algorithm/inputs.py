@@ -89,6 +89,13 @@ def choose_search(search: Any, spec: Spec, theta: Theta) -> Search:
 def labels_of(constraints: Sequence[Constraint], spec: Spec) -> tuple[Label, ...]:
     exact = [spec.exact if isinstance(spec, PolicySpec) else is_exact(spec, c) for c in spec.checks]
     return tuple(
-        Label(each.text, tuple(m.name for m in each.measures), own, each.groups)
+        Label(
+            text=each.text,
+            measures=tuple(m.name for m in each.measures),
+            exact=own,
+            groups=each.groups,
+            comparison=each.comparison,
+            source=each.source,
+        )
         for each, own in zip(constraints, exact, strict=True)
     )
