@@ -123,7 +123,8 @@ def test_a_limit_on_one_group_of_units_is_no_limit_on_a_gap(tmp_path):
         ("Mean_Squared_Error <= 2", "The average squared error is at most 2.", "1.99"),
         ("demographic_parity(a) + FPR <= 0.2", "The rule", "0.19"),
         ("demographic_parity(a) >= 0.2", "The rule", "0.21"),
-        ("1 <= Mean_Error <= 2", "The rule", "not defined"),
+        ("Mean_Error <= -0.5", "overestimated is at most -0.5.", "-0.51"),
+        ("0.8 <= disparate_impact(a)", "is at least 80% of what it is", "81.0%"),
     ],
 )
 def test_a_promise_in_words(text, words, value):

@@ -1,12 +1,14 @@
 """The page's sections on the groups: their rates, and the gaps that were not limited."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from seldojax.algorithm.withholding import WHY_WITHHELD, WITHHELD, count_in_words
 from seldojax.page.markup import Html, intervals, joined, table, tag
 from seldojax.page.wording import Certificate, capitalised, number, rate_in_words, unit_of
+from seldojax.tables.small_groups import MODELS
 
-_MODELS = ("certified", "unconstrained")
 _HEADINGS = ("This model", "Without the promise")
 
 Comparison = Mapping[str, Any]
@@ -20,6 +22,9 @@ def rates_by_group(certificate: Certificate) -> Iterator[Html]:
         " rows (a 95% interval). These figures describe the test rows, and are not promises.",
         kind="lead",
     )
+    groups = [group for each in certificate["comparisons"] for group in each["groups"]]
+    if any(group.get("withheld") for group in groups):
+        yield tag("p", WHY_WITHHELD, kind="lead")
     for comparison in certificate["comparisons"]:
         rates = list(comparison["groups"][0]["certified"])
         for rate in [rate for rate in rates if rate in comparison["rates"]] or rates[:1]:
@@ -45,26 +50,39 @@ def other_measures(certificate: Certificate) -> Iterator[Html]:
 
 def _rate(certificate: Certificate, comparison: Comparison, rate: str) -> Iterator[Html]:
     groups, unit = comparison["groups"], unit_of(rate)
-    known = [x for group in groups for m in _MODELS for x in group[m][rate] if x is not None]
+    known = [x for group in groups for m in MODELS for x in group[m][rate] if x is not None]
     low, high = min([0, *known]), 1 if unit and max([0, *known]) > 0.5 else max([0, *known])
 
-    def cell(value: float | None, least: float | None, most: float | None) -> Html:
+    def cell(group: Mapping[str, Any], model: str) -> Html:
+        if rate in group.get("withheld", ()):
+            return joined([WITHHELD])
+        value, least, most = group[model][rate]
         ends = "" if least is None else f"{number(least, unit)} to {number(most, unit)}"
         return joined([number(value, unit), " ", tag("small", ends)])
+
+    def per_row(group: Mapping[str, Any]) -> list[str]:
+        if "per_row" not in group:
+            return []
+        withheld = rate in group["withheld"]
+        return [WITHHELD if withheld else number(group["per_row"][rate], unit)]
 
     rows = (
         (
             group["name"],
-            f"{group['rows']:,}",
-            *(cell(*group[model][rate]) for model in _MODELS),
-            intervals({model: group[model][rate] for model in _MODELS}, low, high),
+            count_in_words(math.nan if group["rows"] is None else group["rows"]),
+            cell(group, "certified"),
+            *per_row(group),
+            cell(group, "unconstrained"),
+            intervals({model: group[model][rate] for model in MODELS}, low, high),
         )
         for group in groups
     )
-    keyed = (
+    keyed = [
         joined([tag("span", dot, kind=model), " ", heading])
-        for dot, model, heading in zip("●○", _MODELS, _HEADINGS, strict=True)
-    )
+        for dot, model, heading in zip("●○", MODELS, _HEADINGS, strict=True)
+    ]
+    if "per_row" in groups[0]:
+        keyed.insert(1, joined(["This model, per row"]))
     scale = tag("small", f"from {number(low, unit)} to {number(high, unit)}")
     counted = "Units" if certificate.get("units") else "Rows"
     yield tag("h3", capitalised(rate_in_words(rate, certificate)))
@@ -74,10 +92,13 @@ def _rate(certificate: Certificate, comparison: Comparison, rate: str) -> Iterat
 def _gaps(certificate: Certificate, comparison: Comparison) -> Iterator[tuple[Any, ...]]:
     groups = comparison["groups"]
     for rate in groups[0]["certified"]:
-        values = [[group[model][rate][0] for group in groups] for model in _MODELS]
+        limited = "yes" if rate in comparison["limited"] else "no"
+        if any(rate in group.get("withheld", ()) for group in groups):
+            yield capitalised(rate_in_words(rate, certificate)), WITHHELD, WITHHELD, "", limited
+            continue
+        values = [[group[model][rate][0] for group in groups] for model in MODELS]
         gaps = [None if None in each else max(each) - min(each) for each in values]
         cells = [number(gap, " points" if unit_of(rate) else "") for gap in gaps]
-        limited = "yes" if rate in comparison["limited"] else "no"
         highest = (
             tag("small", f"highest for {groups[each.index(max(each))]['name']}" if gap else "")
             for gap, each in zip(gaps, values, strict=True)

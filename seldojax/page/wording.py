@@ -4,7 +4,9 @@ import ast
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from seldojax.constraints.reading import Reading
 from seldojax.constraints.source import Source
+from seldojax.errors import InputError
 
 Certificate = Mapping[str, Any]
 
@@ -28,20 +30,34 @@ _GAPS = {
     "predictive_equality": "FPR",
     "equal_mean_error": "Mean_Error",
 }
-_COMPARISONS = {ast.LtE: "at most", ast.Lt: "less than", ast.GtE: "at least", ast.Gt: "more than"}
+# How `measure sign number` and `number sign measure` limit the measure.
+_AFTER = {ast.LtE: "at most", ast.Lt: "less than", ast.GtE: "at least", ast.Gt: "more than"}
+_BEFORE = {ast.LtE: "at least", ast.Lt: "more than", ast.GtE: "at most", ast.Gt: "less than"}
+_UPPER = ("at most", "less than")
+
+
+class Limit(NamedTuple):
+    words: str  # such as "at most"
+    number: float
 
 
 class Promise(NamedTuple):
     sentence: str
     unit: str = ""  # of what is limited, as in `number`
-    limit: float | None = None  # None unless the constraint compares something with a number
-    at_most: bool = True
+    limits: tuple[Limit, ...] = ()  # none unless the constraint compares something with numbers
 
-    def value(self, g: float | None) -> str:
-        """What is compared with the limit, for this value of g."""
-        if g is None or self.limit is None:
-            return number(None)
-        return number(self.limit + g if self.at_most else self.limit - g, self.unit)
+    def value(self, g: float | None) -> str | None:
+        """Write what is limited, for an older certificate, which records only g."""
+        if g is None or len(self.limits) != 1:
+            return None
+        words, limit = self.limits[0]
+        return number(limit + g if words in _UPPER else limit - g, self.unit)
+
+    def figure(self, reading: Reading) -> str | None:
+        """Write what is limited, or each of the measures that are compared."""
+        if reading.sides:
+            return " against ".join(map(number, reading.sides))
+        return None if reading.value is None else number(reading.value, self.unit)
 
 
 def quoted(text: Any) -> str:
@@ -72,25 +88,46 @@ def number(value: float | None, unit: str = "", *, exactly: bool = False) -> str
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
 
 
+def _limited(root: ast.expr) -> tuple[ast.expr, tuple[Limit, ...]]:
+    """Find the one term that a comparison or a band limits by numbers, and its limits."""
+    if not isinstance(root, ast.Compare):
+        return root, ()
+    terms = [root.left, *root.comparators]
+    numbers = [_as_number(term) for term in terms]
+    signs = [type(op) for op in root.ops]
+    match numbers:
+        case [None, float() as after]:
+            return terms[0], (Limit(_AFTER[signs[0]], after),)
+        case [float() as before, None]:
+            return terms[1], (Limit(_BEFORE[signs[0]], before),)
+        case [float() as before, None, float() as after]:
+            return terms[1], (Limit(_BEFORE[signs[0]], before), Limit(_AFTER[signs[1]], after))
+    return root, ()
+
+
+def _as_number(node: ast.expr) -> float | None:
+    try:
+        return float(ast.literal_eval(node))
+    except (ValueError, TypeError):
+        return None
+
+
 def promise_in_words(text: str, certificate: Certificate) -> Promise:
     """Named definitions and single measures have words of their own. Others are quoted."""
-    source, otherwise = Source(text), f"The rule {quoted(text)} holds."
-    match source.parse():
-        case ast.Compare(
-            left=left, ops=[op], comparators=[ast.Constant(value=int() | float() as x)]
-        ):
-            limit, words, at_most = (
-                float(x),
-                _COMPARISONS[type(op)],
-                isinstance(op, ast.Lt | ast.LtE),
-            )
-        case _:
-            return Promise(otherwise)
+    otherwise = f"The rule {quoted(text)} holds."
+    try:
+        source = Source(text)
+        left, limits = _limited(source.parse())
+    except InputError:  # the text for display spells out a space that cannot be printed
+        return Promise(otherwise)
+    if not limits:
+        return Promise(otherwise)
+    upper = {limit.words in _UPPER for limit in limits}
 
     def promise(sentence: str, unit: str) -> Promise:
         before, after = sentence.rsplit("\0", 1)
-        bound = f"{words} {number(limit, unit, exactly=True)}"
-        return Promise(capitalised(f"{before}{bound}{after}."), unit, limit, at_most)
+        bounds = (f"{each.words} {number(each.number, unit, exactly=True)}" for each in limits)
+        return Promise(capitalised(f"{before}{' and '.join(bounds)}{after}."), unit, limits)
 
     def rate(name: str) -> str:
         return rate_in_words(name, certificate)
@@ -100,7 +137,7 @@ def promise_in_words(text: str, certificate: Certificate) -> Promise:
         among, left = f"among those with {source.of(left.slice)}, ", left.value
     if isinstance(left, ast.Name) and (name := source.name(left)) in _RATES:
         return promise(f"{among}{rate(name)} is \0", unit_of(name))
-    if isinstance(left, ast.Call) and at_most != (source.name(left.func) == "disparate_impact"):
+    if isinstance(left, ast.Call) and upper == {source.name(left.func) != "disparate_impact"}:
         name, columns = source.name(left.func), " and ".join(map(source.name, left.args))
         listed = "listed " * bool(left.keywords)
         pair = f"{among}between any two {listed}groups by {columns},"
@@ -114,4 +151,4 @@ def promise_in_words(text: str, certificate: Certificate) -> Promise:
         if name == "disparate_impact":
             each = f"{among}in every {listed}group by {columns}, {rate('PR')}"
             return promise(f"{each} is \0 of what it is in any other", "%")
-    return Promise(otherwise, "", limit, at_most)
+    return Promise(otherwise, "", limits)

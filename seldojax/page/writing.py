@@ -1,16 +1,19 @@
 """The page's sections, and writing it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from seldojax.algorithm.withholding import WHY_WITHHELD
 from seldojax.constraints.quoting import describe_group
+from seldojax.constraints.reading import Reading
 from seldojax.errors import InputError
 from seldojax.marked import writing
 from seldojax.page.groups import other_measures, rates_by_group
 from seldojax.page.markup import MARK, Html, document, table, tag
-from seldojax.page.wording import Certificate, number, promise_in_words, quoted
+from seldojax.page.wording import Certificate, Promise, number, promise_in_words, quoted
+from seldojax.tables.small_groups import without_small_groups
 
 # For a certificate that does not record its own.
 _ASSUMPTIONS = (
@@ -41,7 +44,7 @@ def write_report(model: Any, path: str | os.PathLike[str]) -> None:
     if not certificate or "score_name" not in certificate:
         raise InputError("A report needs a certified model of a table, from fit or load_model")
     title = f"Certificate for a model that predicts {quoted(certificate['target'])}"
-    page = document(title, _sections(certificate))
+    page = document(title, _sections(without_small_groups(certificate)))
     with writing(Path(path).expanduser(), MARK, "an earlier report") as temporary:
         temporary.write_text(page, encoding="utf-8")
 
@@ -70,15 +73,13 @@ def _promises(certificate: Certificate) -> Iterator[Html]:
     yield tag("h2", "The promise" + "s" * (len(constraints) > 1))
     for each in constraints:
         promise = promise_in_words(each["constraint"], certificate)
-        ours, theirs = (promise.value(each[key]) for key in ("estimate", "unconstrained_estimate"))
-        seen = f"On the test rows the figure was {ours}. Without the promise it was {theirs}. "
         about = "" if each["guarantee"] == "exact" else "about "
         yield tag(
             "div",
             tag("p", promise.sentence),
             tag(
                 "p",
-                "" if promise.limit is None else seen,
+                _figures(promise, each),
                 "The chance that this method certifies a model that breaks this promise is at most"
                 f" {about}{number(each['delta'], '%', exactly=True)}.",
             ),
@@ -95,6 +96,28 @@ def _promises(certificate: Certificate) -> Iterator[Html]:
     )
     if certificate["constant"]:
         yield tag("p", tag("strong", "This model gave every test row the same answer."))
+
+
+def _figures(promise: Promise, constraint: Mapping[str, Any]) -> str:
+    """Say what the test rows showed of one promise, in the terms of the promise."""
+    if constraint.get("withheld"):
+        return f"Its figures on the test rows are withheld. {WHY_WITHHELD} "
+
+    def figure(key: str) -> str | None:
+        return constraint.get(key) and promise.figure(Reading(**constraint[key]))
+
+    if "measure" in constraint:
+        ours = figure("measure")
+        theirs = figure("unconstrained_measure")
+    else:
+        ours = promise.value(constraint["estimate"])
+        theirs = promise.value(constraint["unconstrained_estimate"])
+    if ours is None:
+        return ""
+    if per_row := figure("measure_per_row"):
+        ours += f" with each unit counted once, as in the promise, and {per_row} per row"
+    without = theirs or number(None)
+    return f"On the test rows the figure was {ours}. Without the promise it was {without}. "
 
 
 def _price(certificate: Certificate) -> Iterator[Html]:
@@ -137,5 +160,8 @@ def _record(certificate: Certificate) -> Iterator[tuple[str, Any]]:
     yield "Rows it was fitted to", count("candidate_")
     yield "Rows it was tested on", count("safety_")
     yield "Digest of the data", digest and tag("code", f"SHA-256 {digest}")
-    made_by = f"seldojax {certificate.get('version', '')}".strip()
+    version = certificate.get("version", "")
+    if version == "0.1.0":  # release 0.2.0 stamped this number, and release 0.1.0 stamped none
+        version = "0.2.0"
+    made_by = f"seldojax {version}".strip()
     yield "Made by", f"{made_by}, method {certificate['method']}, seed {certificate['seed']}"

@@ -156,7 +156,7 @@ def plot_failure_rate(
         label = "δ = " + ", ".join(f"{level:g}" for level in levels)
         for index, level in enumerate(levels):
             ax.axhline(level, label=None if index else label, **_LIMIT)
-    return _finish(ax, summary, x, f"Probability that g{constraint} > 0")
+    return _finish(ax, summary, x, f"Chance of breaking constraint {constraint}")
 
 
 def grid_of(summary: pd.DataFrame) -> list[str]:

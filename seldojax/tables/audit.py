@@ -43,6 +43,11 @@ def audit(
         for groups, named in _comparisons(constraint, needs.task):
             if (key := frozenset(groups)) not in found:
                 entries = [_entry(*each, rates) for each in _members(groups, data)]
+                if units is not None:
+                    for entry, (_, inside) in zip(
+                        entries, _members(groups, certified), strict=True
+                    ):
+                        entry["per_row"] = _per_row(needs.task, certified, inside)
                 found[key] = {"rates": [], "limited": [], "groups": entries}
             gaps = _limited_gaps(constraint, named) if len(groups) > 1 else ()
             for part, more in (("rates", named), ("limited", gaps)):
@@ -120,6 +125,12 @@ def _entry(name: str, inside: np.ndarray, rates: Mapping[str, Any]) -> dict[str,
         }
         for model, own in rates.items()
     }
+
+
+def _per_row(task: Task, data: Data, inside: np.ndarray) -> dict[str, float | None]:
+    """Compute a group's rates with each row counted once, to be shown beside those per unit."""
+    rates = _rates(task, data[task.target][inside], data[PREDICTION][inside])
+    return {rate: _with_interval(*each, is_share=True)[0] for rate, each in rates.items()}
 
 
 @np.errstate(all="ignore")

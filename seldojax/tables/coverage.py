@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
-from seldojax.constraints.quoting import describe_group
+from seldojax.constraints.quoting import describe_group, folded
 from seldojax.errors import InputError
 from seldojax.tables.features import as_text, meaning
 
@@ -19,9 +20,55 @@ ROUNDING = 5e-4  # of the ends of a bin, by `pd.cut`
 
 
 def group_columns(certificate: Mapping[str, Any]) -> dict[str, bool]:
-    """The columns that make the certificate's groups, and whether each holds text."""
-    groups = [g for each in certificate.get("constraints", ()) for g in each.get("groups", ())]
-    return {name: isinstance(value, str) for group in groups for name, value in group.items()}
+    """List the columns that make the certificate's groups, and say which must be read as text.
+
+    A column of bins need not be: a file may hold the bins' names or the numbers that were cut.
+    """
+    return {
+        name: isinstance(values[0], str) and not _are_bins(values)
+        for name, values in _group_values(certificate).items()
+    }
+
+
+def in_bins(certificate: Mapping[str, Any], table: pd.DataFrame) -> pd.DataFrame:
+    """Replace each number by the name of its bin, in the columns whose groups came from `pd.cut`.
+
+    A number that is in no bin keeps its own text, so that it is seen not to be covered.
+    """
+    binned = {folded(name): v for name, v in _group_values(certificate).items() if _are_bins(v)}
+    table = table.copy(deep=False)
+    for name in table:
+        if folded(name) in binned and is_numeric_dtype(table[name]):
+            bins = _bins_of(table[name].to_numpy(float, na_value=np.nan), binned[folded(name)])
+            outside = (bins == "") & table[name].notna().to_numpy()
+            bins[outside] = table[name][outside].map(as_text)
+            table[name] = np.where(bins == "", None, bins)
+    return table
+
+
+def _group_values(certificate: Mapping[str, Any]) -> dict[str, list[Any]]:
+    values: dict[str, dict[Any, None]] = defaultdict(dict)
+    for constraint in certificate.get("constraints", ()):
+        for group in constraint.get("groups", ()):
+            for name, value in group.items():
+                values[name][value] = None
+    return {name: list(distinct) for name, distinct in values.items()}
+
+
+def _are_bins(values: list[Any]) -> bool:
+    return all(_BIN.fullmatch(str(value)) for value in values)
+
+
+def _bins_of(numbers: np.ndarray, bins: list[str]) -> np.ndarray:
+    """Name each number's bin, or give "". One that the rounded ends leave out gets a near bin."""
+    names = np.full(len(numbers), "", object)
+    for slack in (ROUNDING, 0):  # the exact ends have the last word
+        for name in bins:
+            low, high = map(float, name[1:-1].split(", "))
+            above = numbers >= low - slack if slack or name[0] == "[" else numbers > low
+            below = numbers <= high + slack if slack or name[-1] == "]" else numbers < high
+            names[above & below] = name
+    return names
 
 
 def require_covered(

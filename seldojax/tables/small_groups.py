@@ -61,6 +61,8 @@ def withhold_in(comparison: Json, total: int) -> dict[str, Any]:
 def _blanked(group: Json, withheld: set[str]) -> dict[str, Any]:
     blank = {rate: [None, None, None] for rate in withheld}
     by_model = {model: group[model] | blank for model in MODELS}
+    if "per_row" in group:
+        by_model["per_row"] = group["per_row"] | dict.fromkeys(withheld)
     return {**group, **by_model, "withheld": sorted(withheld)}
 
 
