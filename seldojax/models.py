@@ -1,6 +1,6 @@
 """Models for tables: linear, networks, boosted trees, other libraries' models, and your own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -12,6 +12,35 @@ from seldojax.errors import InputError, positive_number, printable, suggestion, 
 Layers = list[dict[str, Any]]
 
 MOST_LEAVES = 32  # a tree is scored with a bit for each leaf
+
+# The settings of LightGBM, XGBoost and scikit-learn that refer to columns, by name or by position.
+CATEGORY_SETTINGS = frozenset(
+    {
+        "cat_column",
+        "cat_feature",
+        "categorical_column",
+        "categorical_feature",
+        "categorical_features",
+    }
+)
+_COLUMN_SETTINGS = CATEGORY_SETTINGS | {
+    "cegb_penalty_feature_coupled",
+    "cegb_penalty_feature_lazy",
+    "enable_categorical",
+    "feature_contri",
+    "feature_contrib",
+    "feature_penalty",
+    "feature_types",
+    "feature_weights",
+    "interaction_constraints",
+    "interaction_cst",
+    "max_bin_by_feature",
+    "mc",
+    "monotone_constraint",
+    "monotone_constraints",
+    "monotonic_cst",
+}
+_UNSET = ("", "auto", "from_dtype")
 
 
 @dataclass(frozen=True)
@@ -101,16 +130,41 @@ class Estimator:
 
     @property
     def has_frozen_part(self) -> bool:
-        return any(map(_is_frozen, self._parts))
+        return any(map(_is_frozen, self.parts))
 
     @property
     def reads_table(self) -> bool:
-        """Pipelines and fitted models prepare the columns in their own way."""
-        return self.has_frozen_part or any(hasattr(part, "steps") for part in self._parts)
+        """Whether it must get each column of the table in its place, not the encoded features."""
+        return self.prepares_columns or self.refers_to_columns
 
     @property
-    def _parts(self) -> list[Any]:
-        return [self.estimator, *self.estimator.get_params().values()]
+    def prepares_columns(self) -> bool:
+        """Pipelines and fitted models prepare the columns in their own way."""
+        return self.has_frozen_part or any(hasattr(part, "steps") for part in self.parts)
+
+    @property
+    def refers_to_columns(self) -> bool:
+        """Whether a setting, or one that a search tries, names columns or counts them."""
+        return any(
+            name.rpartition("__")[2] in _COLUMN_SETTINGS and _is_set(value)
+            for name, value in self._settings
+        )
+
+    @property
+    def parts(self) -> list[object]:
+        """The estimator and the values of its settings, which include the estimators within it."""
+        return [self.estimator, *(value for _, value in self._settings)]
+
+    @property
+    def _settings(self) -> list[tuple[str, object]]:
+        """Every setting at any depth, and every value that a search lists for one."""
+        settings = list(self.estimator.get_params().items())
+        for name, grids in settings.copy():
+            if name.endswith(("param_grid", "param_distributions")):
+                for grid in [grids] if isinstance(grids, Mapping) else grids:
+                    lists = {key: x for key, x in grid.items() if isinstance(x, Sequence)}
+                    settings += [(key, value) for key, tried in lists.items() for value in tried]
+        return settings
 
 
 # The search fits a linear model to these models' scores.
@@ -207,6 +261,12 @@ def as_model(model: Any) -> Network | Model | BaseModel:
         'model must be "linear", "mlp", "trees", a scikit-learn estimator, or an object with'
         f" init(key, x) and apply(params, x), not {given}"
     )
+
+
+def _is_set(value: object) -> bool:
+    if isinstance(value, str):
+        return value not in _UNSET
+    return value is not None and value is not False
 
 
 def _is_frozen(estimator: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,7 @@ def test_blanks_are_alike_in_every_type_and_file(tmp_path):
 
 
 def test_a_column_that_is_only_filled_or_blank_is_still_a_feature():
-    table = pd.DataFrame({"ticked": [1, None] * 5, "none": np.nan, "nothing": None})
+    table = pd.DataFrame({"ticked": [1, None] * 11, "none": np.nan, "nothing": None})
     encoder = Encoder.fit(table)
     assert encoder.left_out == {"none": "empty", "nothing": "empty"}
     assert encoder.encode(table)[:2].tolist() == [[0, -0.5], [0, 0.5]]
@@ -79,7 +80,7 @@ def test_a_blank_that_the_fit_never_saw_has_no_effect_unless_the_column_is_lost(
 def test_percentages_in_a_frame_are_fractions(form):
     written, meant = GAPS[["n"]].map(form.format, na_action="ignore"), GAPS[["n"]] / 100
     encoder = Encoder.fit(written)
-    assert encoder == Encoder.fit(meant)
+    assert encoder.features == (replace(Encoder.fit(meant).features[0], percent=True),)
     assert (encoder.encode(written) == encoder.encode(meant)).all()
     with pytest.raises(InputError, match="now holds text: '7'"):
         encoder.read({"n": "7"})

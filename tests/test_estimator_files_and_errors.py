@@ -26,7 +26,7 @@ def test_a_saved_model_predicts_the_same_and_carries_its_certificate(classifier,
     (entry,) = loaded.certificate["constraints"]
     assert (entry["constraint"], entry["delta"], entry["guarantee"]) == (PARITY, 0.05, "exact")
     assert entry["upper_bound"] == classifier.result_.upper_bounds[0] <= 0
-    assert json.loads((tmp_path / "model").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "model").read_text())["format_version"] == 3
 
 
 def test_no_damage_to_a_model_file_goes_unnoticed(classifier, tmp_path):
@@ -43,8 +43,8 @@ def test_no_damage_to_a_model_file_goes_unnoticed(classifier, tmp_path):
         path.write_bytes(content)
         with pytest.raises(sj.InputError, match="damaged"):
             load_model(path)
-    path.write_bytes(whole.replace(b'"format_version": 2', b'"format_version": 3'))
-    with pytest.raises(sj.InputError, match=r"format 3.*Upgrade"):
+    path.write_bytes(whole.replace(b'"format_version": 3', b'"format_version": 4'))
+    with pytest.raises(sj.InputError, match=r"format 4.*Upgrade"):
         load_model(path)
 
 

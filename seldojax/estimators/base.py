@@ -1,20 +1,22 @@
 """What the regressor and the classifier share: reading arguments, fitting, and their state."""
 
 import os
-from copy import deepcopy
+import warnings
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from seldojax.algorithm.identifiers import identifying_columns, read_units
 from seldojax.data.alignment import require_same_order
-from seldojax.data.split import SAFETY_FRACTION
+from seldojax.data.split import SAFETY_FRACTION, Units
 from seldojax.errors import InputError, NoSolutionFound, whole_number
+from seldojax.estimators.identities import drops_column, stand_in, with_stand_ins
 from seldojax.models import Estimator, as_model, linear
 from seldojax.tables.arguments import (
     Columns,
@@ -22,23 +24,29 @@ from seldojax.tables.arguments import (
     as_sensitive,
     as_table,
     as_target,
+    column_labels,
     is_named,
+    places_of_columns,
     with_safety_data,
 )
-from seldojax.tables.base_models import seeded
+from seldojax.tables.base_models import seeded_copy
 from seldojax.tables.coefficients import Terms, linear_terms
+from seldojax.tables.column_types import ColumnTypes, fit_without_rare_names
 from seldojax.tables.coverage import require_covered
+from seldojax.tables.familiarity import advising_on_new_categories
 from seldojax.tables.fitted import FittedModel
 from seldojax.tables.fitting import fit_table
+from seldojax.tables.independence import ESTIMATOR_OPTIONS, require_independent_rows
 from seldojax.tables.partition import require_row_count, split_table
 from seldojax.tables.plain_state import from_plain, to_plain
 from seldojax.tables.preparation import read_weights
 from seldojax.tables.requirements import Requirements
 from seldojax.tables.rowwise import require_rowwise
+from seldojax.tables.small_groups import without_small_groups
 from seldojax.tables.stacking import FittedEstimator
 from seldojax.tables.storage import save_model
 
-PICKLE_VERSION = 2  # a pickle with no version is 1
+PICKLE_VERSION = 3  # a pickle with no version is 1
 
 
 class SeldonianEstimator(BaseEstimator):
@@ -88,7 +96,8 @@ class SeldonianEstimator(BaseEstimator):
             sensitive_features: columns that constraints may name, and that are no features.
                 Unnamed ones are sensitive_feature_0, sensitive_feature_1, ...
             units: where rows belong together, such as one person's, an identifier for each row or
-                the name of their column. False says that the rows are independent.
+                the name of their column. False says that the rows are independent, even if some
+                are equal.
             safety_data: a tuple (X, y) or (X, y, sensitive_features) of other rows that test the
                 model. All of `X` then fits it, and positions and `units` count the rows of both.
             sample_weight: each row's weight in the objective. Constraints ignore it.
@@ -140,19 +149,21 @@ class SeldonianEstimator(BaseEstimator):
         # The frames as given still have their indexes.
         tables = [X if isinstance(X, pd.DataFrame) else None, features, sensitive]
         units = read_units(tables, unit, len(features), option="units")
+        require_independent_rows(tables, needs, unit, units, ESTIMATOR_OPTIONS, own)
         identifiers = identifying_columns(features, units, unit)
         named = (columns.by_name[name] for name in needs.table.columns)
         split = split_table(
             features.drop(columns=identifiers), named, units, seed, self.safety_fraction, own
         )
-        self.identifiers_ = {name: features[name].iloc[split.candidate[0]] for name in identifiers}
-        # A copy, because a frozen step's clone is itself, and its owner may fit it again.
-        self.preprocessor_ = (
-            None if self.preprocessor is None else seeded(deepcopy(clone(self.preprocessor)), seed)
-        )
+        self.identifiers_ = {
+            name: stand_in(next(iter(features[name].dropna()), "")) for name in identifiers
+        }
+        self.preprocessor_: BaseEstimator | None = None
         model = as_model(self.model)
-        if self.preprocessor_ is not None:
-            features = self._fit_preprocessor(features, columns.target, split.candidate)
+        if self.preprocessor is not None:
+            features = self._fit_preprocessor(
+                features, columns.target, split.candidate, units, seed
+            )
         elif isinstance(model, Estimator) and model.reads_table:
             features = self._without_identities(features)
         else:
@@ -219,7 +230,21 @@ class SeldonianEstimator(BaseEstimator):
         save_model(model, path)
 
     def __getstate__(self) -> dict[str, Any]:
-        return to_plain(super().__getstate__()) | {"_format_version": PICKLE_VERSION}
+        held = [name for name, x in vars(self).get("identifiers_", {}).items() if x != stand_in(x)]
+        if held:
+            warnings.warn(
+                f"This estimator was fitted by an earlier seldojax, and its pickle holds one row's"
+                f" value of {', '.join(map(repr, held))}. Fit it again before you share it.",
+                stacklevel=2,
+            )
+        state = dict(super().__getstate__())
+        if "summary_" in state:
+            state["summary_"] = self.summary_.without_small_groups()
+            state["result_"] = state["summary_"].result
+        if state.get("model_") is not None:
+            certificate = without_small_groups(state["model_"].certificate)
+            state["model_"] = replace(state["model_"], certificate=certificate)
+        return to_plain(state) | {"_format_version": PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         version = state.pop("_format_version", 1)
@@ -231,6 +256,23 @@ class SeldonianEstimator(BaseEstimator):
         super().__setstate__(
             type(self)().get_params(deep=False) | from_plain(state)
         )  # with later arguments
+        if version < 3 and hasattr(self, "identifiers_"):
+            self._forget_identities()
+
+    def _forget_identities(self) -> None:
+        """Replace the real row's identifiers that an old pickle holds, unless a step reads them."""
+        reader = self.preprocessor_
+        base = getattr(getattr(self.model_, "stack", None), "base", None)
+        for name, value in self.identifiers_.items():
+            if self.model_ is None:
+                is_read = False
+            elif reader is not None:
+                is_read = not drops_column(reader, name)
+            else:
+                is_given = isinstance(base, FittedEstimator) and name in base.columns
+                is_read = is_given and not drops_column(self.estimator_, name)
+            if not is_read:
+                self.identifiers_[name] = stand_in(value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -249,36 +291,70 @@ class SeldonianEstimator(BaseEstimator):
     def _outcomes(
         self, X: Any, sensitive: Any, allow_uncovered: bool, *, chances: bool = False
     ) -> np.ndarray:
-        model, features = self._certified(), self._frame(X, reset=False)
-        if not allow_uncovered:
+        model = self._certified()
+        features = self._frame(X, reset=False)
+        if not (allow_uncovered or chances):
             require_same_order({"X": X, "sensitive_features": sensitive})
-            groups = features.assign(**as_sensitive(sensitive, len(features)))
+            groups = features
+            if sensitive is not None:
+                given = as_sensitive(sensitive, len(features))
+                groups = pd.DataFrame(dict(features.items()) | dict(given.items()))
             require_covered(model.certificate, groups)
-        return model.checked_outcomes(self._preprocessed(features), chances=chances)
+        with advising_on_new_categories():
+            self._preprocessor_types.require_familiar(
+                self._without_identities(features), allow_new=allow_uncovered
+            )
+        rows = self._preprocessed(features)
+        return model.checked_outcomes(rows, chances=chances, allow_new=allow_uncovered)
+
+    @property
+    def _preprocessor_types(self) -> ColumnTypes:
+        return vars(self).get("preprocessor_types_") or ColumnTypes()
 
     def _without_identities(self, features: pd.DataFrame) -> pd.DataFrame:
         """A pipeline may name an identifier's column, so it gets one with a single value."""
-        return features.assign(**getattr(self, "identifiers_", {}))
+        return with_stand_ins(features, getattr(self, "identifiers_", {}))
 
     def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
-        """Named columns are matched by name, and others by position."""
-        frame = as_frame(X := as_table(X), "x")
-        if reset or not (is_named(X) and hasattr(self, "feature_names_in_")):
-            validate_data(
-                self,
-                X if is_named(X) else frame.set_axis(range(frame.shape[1]), axis=1),
-                reset=reset,
-                skip_check_array=True,
-            )
-            unnamed = [f"x{at}" for at in range(frame.shape[1])]
-            frame = frame.set_axis(list(getattr(self, "feature_names_in_", unnamed)), axis=1)
-        return frame
+        """Named columns are matched by name, and others by their labels or else by position."""
+        X = as_table(X)
+        if not reset and is_named(X) and hasattr(self, "feature_names_in_"):
+            return as_frame(X, "x")
+        labels = column_labels(X)
+        if reset:
+            self.column_labels_ = labels
+        elif labels is not None:
+            places = places_of_columns(labels, getattr(self, "column_labels_", None))
+            if places is not None:
+                names = getattr(self, "feature_names_in_", range(len(places)))
+                X = X.iloc[:, places].set_axis(list(names), axis=1)
+        frame = as_frame(X, "x")
+        validate_data(
+            self,
+            X if is_named(X) else frame.set_axis(range(frame.shape[1]), axis=1),
+            reset=reset,
+            skip_check_array=True,
+        )
+        unnamed = [f"x{at}" for at in range(frame.shape[1])]
+        return frame.set_axis(list(getattr(self, "feature_names_in_", unnamed)), axis=1)
 
-    def _fit_preprocessor(self, features: pd.DataFrame, y: pd.Series, rows: Any) -> pd.DataFrame:
-        """Only `fit_transform` lets a target encoder keep a row's target from its features."""
+    def _fit_preprocessor(
+        self, features: pd.DataFrame, y: pd.Series, rows: np.ndarray, units: Units | None, seed: int
+    ) -> pd.DataFrame:
+        """Fit the preprocessor to the candidate `rows`, and return its output for all the rows."""
         given = self._without_identities(features.iloc[rows])
-        transformer: Any = self.preprocessor_
-        own = as_frame(transformer.fit_transform(given, y.iloc[rows]), "x")
+        outputs = []
+
+        def fit(types: ColumnTypes) -> BaseEstimator:
+            transformer = seeded_copy(self.preprocessor, seed)
+            # Only `fit_transform` lets a target encoder keep a row's target from its features.
+            outputs.append(transformer.fit_transform(types.apply(given), y.iloc[rows]))
+            return transformer
+
+        self.preprocessor_, self.preprocessor_types_ = fit_without_rare_names(
+            fit, self.preprocessor, given, None if units is None else units[rows]
+        )
+        own = as_frame(outputs[-1], "x")
         require_rowwise(
             lambda at: self._preprocessed(given.iloc[at]), given, "preprocessor's output"
         )
@@ -293,6 +369,7 @@ class SeldonianEstimator(BaseEstimator):
             return features
         if hasattr(self, "feature_names_in_") and set(self.feature_names_in_) <= set(features):
             features = features[self.feature_names_in_]
+        features = self._preprocessor_types.apply(features)
         return as_frame(self.preprocessor_.transform(features), "x")
 
 

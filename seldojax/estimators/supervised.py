@@ -72,7 +72,8 @@ class SeldonianRegressor(RegressorMixin, SeldonianEstimator):
         Args:
             X: rows with the columns of the fit, or one row as a dict.
             sensitive_features: the rows' groups, to check that the certificate covers them.
-            allow_uncovered: whether to predict for groups that it does not cover.
+            allow_uncovered: whether to predict for groups that it does not cover, and for a batch
+                in which a new category has taken the place of the known ones.
 
         Returns:
             The certified prediction for each row.
@@ -84,7 +85,8 @@ class SeldonianClassifier(ClassifierMixin, SeldonianEstimator):
     """A classifier whose decisions break each constraint with chance at most `delta`.
 
     Args:
-        positive: the label that PR, TPR and their kin count. By default, the later of two.
+        positive: the label that PR, TPR and their kin count. It must be given if a constraint
+            depends on it, unless the labels are 0/1, -1/1, true/false or yes/no.
         randomized: whether `predict` draws its decisions from the model's probabilities.
         constraints, delta, model, method, l2, search: as in `SeldonianRegressor`.
         preprocessor, random_state, safety_fraction, allow_constant: as in `SeldonianRegressor`.
@@ -170,16 +172,17 @@ class SeldonianClassifier(ClassifierMixin, SeldonianEstimator):
             random_state = draws
         return self.classes_[self._certified().decide(outcomes, random_state)]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, allow_uncovered: bool = False) -> np.ndarray:
         """The model's probabilities. The promise covers `predict`, not thresholds on these.
 
         Args:
             X: as in `predict`.
+            allow_uncovered: as in `predict`, for new categories. Groups are not checked here.
 
         Returns:
             A row for each row, with a column for each of `classes_`.
         """
-        return self._outcomes(X, None, allow_uncovered=True, chances=True)
+        return self._outcomes(X, None, allow_uncovered, chances=True)
 
     def __getstate__(self) -> dict[str, Any]:
         # Copies that began from the same draws would give their first rows the same luck.

@@ -63,6 +63,34 @@ def is_named(X: Any) -> bool:
     return isinstance(X, pd.DataFrame) and any(isinstance(name, str) for name in X.columns)
 
 
+def column_labels(X: object) -> tuple[str, ...] | None:
+    """Return the labels of a frame's columns as text, or None for an array."""
+    return tuple(map(str, X.columns)) if isinstance(X, pd.DataFrame) else None
+
+
+def places_of_columns(labels: Sequence[str], fitted: Sequence[str] | None) -> list[int] | None:
+    """Find the columns of the fit by their labels, or give None if they go by position.
+
+    scikit-learn matches labels only if they are text, so it would misread `X[[2, 1, 0]]`. `fitted`
+    is None if the fit had no labels, and then a frame may have been put in order by hand.
+    """
+    in_order = [str(at) for at in range(len(labels))]
+    if fitted and len(set(labels)) == len(labels) and set(fitted) <= set(labels):
+        place = {label: at for at, label in enumerate(labels)}
+        return [place[label] for label in fitted]
+    if list(labels) == in_order:
+        return None
+    is_shuffled = set(labels) == set(in_order)
+    is_shifted = fitted is not None and list(fitted) != in_order and set(labels) & set(fitted)
+    if (is_shuffled or is_shifted) and list(labels) != list(fitted or ()):
+        raise InputError(
+            f"X has columns labelled {', '.join(labels[:5])}{', ...' * (len(labels) > 5)}, which"
+            " cannot be matched to those of the fit. Give the same labels or, to match them by"
+            " position, pass X.to_numpy()."
+        )
+    return None
+
+
 def as_table(X: Any) -> Any:
     """Named columns, or one row by name, as a DataFrame. An array is left as it is."""
     if isinstance(X, list) and X and isinstance(X[0], Mapping):

@@ -1,9 +1,10 @@
 """Fitting a stack: a base model and the groups' probabilities, from the candidate rows alone."""
 
+import re
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,14 @@ from seldojax.constraints.conditions import is_among
 from seldojax.errors import InputError
 from seldojax.models import BaseModel, Estimator, Scores, Trees
 from seldojax.tables.boosting import Booster
+from seldojax.tables.column_types import ColumnTypes, fit_without_rare_names
+from seldojax.tables.encoding import Encoder
+from seldojax.tables.estimator_settings import (
+    columns_of_frozen,
+    needs_numbered_classes,
+    weight_arguments,
+    with_native_categories,
+)
 from seldojax.tables.forest import Forest
 from seldojax.tables.requirements import Requirements
 from seldojax.tables.rowwise import require_rowwise
@@ -29,6 +38,7 @@ _MOST_GROUPS = 15  # with the score, they fill the search's narrowest padding
 _LEAST_GROUP_ROWS = 30
 _FOR_GROUPS = Trees(rounds=200, learning_rate=0.25, leaves=None)
 _SMOOTHING = 0.02
+_REFUSED_IN_NAMES = re.compile(r'[\[\]{}<":,]')  # by LightGBM or XGBoost
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +52,7 @@ class CandidateRows:
     folds: np.ndarray
     needs: Requirements
     seed: int
+    units: np.ndarray | None = None  # each row's, if rows belong together
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -121,34 +132,70 @@ def _read_scores(model: Scores, rows: CandidateRows) -> tuple[GivenScores, np.nd
 
 
 def _fit_estimator(model: Estimator, rows: CandidateRows) -> tuple[FittedEstimator, np.ndarray]:
-    from sklearn.base import clone
+    table = rows.table
+    unfitted = _unfitted(model, rows)
 
-    given, table, labels = model.estimator, rows.table, rows.needs.labels
-    columns = tuple(table.columns) if model.reads_table else ()
-    named = columns != tuple(f"x{at}" for at in range(len(columns)))
-    if model.is_frozen:
-        named = hasattr(given, "feature_names_in_")
-        columns = tuple(given.feature_names_in_) if named else columns
-        require_columns(columns, table)
-    y = np.array(labels)[rows.y] if labels else rows.y
+    def fitted_to(index: slice | np.ndarray, types: ColumnTypes) -> FittedEstimator:
+        copy = replace(unfitted, estimator=seeded_copy(unfitted.estimator, rows.seed), types=types)
+        return copy if model.is_frozen else _fit_copy(copy, rows, index)
 
-    def fitted_to(index: Any) -> FittedEstimator:
-        # A copy, because a frozen estimator's clone is itself, and its owner may fit it again.
-        estimator = seeded(deepcopy(clone(given)), rows.seed)
-        fitted = FittedEstimator(estimator, columns, named, labels, rows.smoothing)
-        if not model.is_frozen:
-            weights = None if rows.weights is None else rows.weights[index]
-            options = _weight_argument(estimator, weights)
-            fitted.fit(table.iloc[index], rows.x[index], y[index], **options)
-        return fitted
-
-    base = fitted_to(slice(None))
+    if model.prepares_columns:
+        read = table[list(unfitted.columns)]
+        fit_all = partial(fitted_to, slice(None))
+        base, _ = fit_without_rare_names(fit_all, model.estimator, read, rows.units)
+    else:
+        base = fitted_to(slice(None), ColumnTypes())
     require_rowwise(lambda at: base.scores(table.iloc[at], rows.x[at]), table, "estimator's score")
     if model.is_frozen:
         return base, base.scores(table, rows.x)
     held = [rows.folds == fold for fold in np.unique(rows.folds)]
-    scores = [fitted_to(~own).scores(table.iloc[own], rows.x[own]) for own in held]
+    scores = [fitted_to(~own, base.types).scores(table.iloc[own], rows.x[own]) for own in held]
     return base, np.vstack(scores)[np.argsort(rows.folds, kind="stable").argsort()]
+
+
+def _unfitted(model: Estimator, rows: CandidateRows) -> FittedEstimator:
+    """Decide what the estimator is given: the table, a number for each column, or the features."""
+    estimator = model.estimator
+    columns = tuple(rows.table.columns) if model.reads_table else ()
+    named = columns != tuple(f"x{at}" for at in range(len(columns)))
+    encoder = None
+    if model.is_frozen:
+        own_columns = columns_of_frozen(estimator, columns)
+        named = own_columns is not None
+        columns = own_columns or columns
+        require_columns(columns, rows.table)
+    elif model.reads_table and not model.prepares_columns:
+        estimator, categories = with_native_categories(estimator, columns)
+        typed = rows.table.astype(dict.fromkeys(categories, "category"))
+        encoder = Encoder.fit(typed, units=rows.units)
+        named = not any(map(_REFUSED_IN_NAMES.search, columns))
+    return FittedEstimator(
+        estimator, columns, named, rows.needs.labels, rows.smoothing, encoder=encoder
+    )
+
+
+def _fit_copy(
+    copy: FittedEstimator, rows: CandidateRows, index: slice | np.ndarray
+) -> FittedEstimator:
+    """Fit the estimator to these of the rows, with the labels and the weights that it takes."""
+    y = rows.y[index]
+    if copy.labels and needs_numbered_classes(Estimator(copy.estimator)):
+        present, y = np.unique(y, return_inverse=True)
+        copy = replace(copy, numbered=tuple(copy.labels[at] for at in present))
+    elif copy.labels:
+        y = np.array(copy.labels)[y]
+    options = {}
+    if rows.weights is not None:
+        options = dict.fromkeys(weight_arguments(copy.estimator), rows.weights[index])
+    copy.fit(rows.table.iloc[index], rows.x[index], y, **options)
+    return copy
+
+
+def seeded_copy(estimator: Any, seed: int) -> Any:
+    """Copy the estimator in depth: a frozen one's clone is itself, and its owner may refit it."""
+    from sklearn.base import clone
+
+    return seeded(deepcopy(clone(estimator)), seed)
 
 
 def seeded(estimator: Any, seed: int) -> Any:
@@ -158,16 +205,3 @@ def seeded(estimator: Any, seed: int) -> Any:
         if name.rpartition("__")[2] == "random_state" and value is None:
             estimator.set_params(**{name: seed})
     return estimator
-
-
-def _weight_argument(estimator: Any, weights: np.ndarray | None) -> dict[str, Any]:
-    """For an estimator that takes no weights, they weigh only the linear model above it."""
-    from sklearn import get_config
-    from sklearn.utils.validation import has_fit_parameter
-
-    prefix = ""
-    while hasattr(estimator, "steps"):
-        name, estimator = estimator.steps[-1]
-        prefix += "" if get_config()["enable_metadata_routing"] else f"{name}__"
-    takes = weights is not None and has_fit_parameter(estimator, "sample_weight")
-    return {f"{prefix}sample_weight": weights} if takes else {}

@@ -1,9 +1,11 @@
 """Fitting boosted trees with LightGBM, with scores from folds that did not see each row."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from seldojax.errors import InputError
 from seldojax.models import MOST_LEAVES, Trees
 from seldojax.tables.forest import MOST_TREES, Forest
 
@@ -16,12 +18,25 @@ _SETTINGS = {
 }  # fmt: skip
 
 
+def _import_lightgbm() -> ModuleType:
+    """Import LightGBM, which is slow to import and which only these models need."""
+    try:
+        import lightgbm
+    except OSError as error:
+        if not any(library in str(error) for library in ("libomp", "libgomp")):
+            raise
+        raise InputError(
+            "This model needs LightGBM, which cannot find the OpenMP library. Install it with"
+            " `brew install libomp` on macOS, or `apt-get install libgomp1` on Debian or Ubuntu."
+        ) from None
+    return lightgbm
+
+
 class Booster:
     """Fits forests to one matrix of features, which it sorts into bins once."""
 
     def __init__(self, x: np.ndarray, folds: np.ndarray) -> None:
-        import lightgbm  # slow to import, and only these models need it
-
+        lightgbm = _import_lightgbm()
         self._library = lightgbm
         self._x = x if x.shape[1] else np.zeros((len(x), 1))  # LightGBM needs a column
         self._rows = lightgbm.Dataset(self._x, params=_SETTINGS).construct()

@@ -10,6 +10,11 @@ import pandas as pd
 
 from seldojax.data.frames import as_pandas, frame_of
 from seldojax.errors import InputError, suggestion
+from seldojax.tables.familiarity import (
+    require_filled,
+    require_known,
+    require_same_unit,
+)
 from seldojax.tables.features import (
     Categories,
     Dates,
@@ -17,14 +22,12 @@ from seldojax.tables.features import (
     Place,
     as_days,
     as_numbers,
-    factorize,
     holds_numbers,
     in_rows,
 )
 from seldojax.tables.learning import holds_dates, learn
 
 MOST_FEATURES = 4096
-_LEAST_ROWS_TO_JUDGE = 50  # whether a column is like that of the fit
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,15 @@ class Encoder:
     left_out: dict[str, str]  # the reason, by column
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, *, tame: bool = False) -> "Encoder":
-        """Learn from rows that have passed `require_features`. `tame` draws in heavy tails."""
-        learnt = {name: learn(name, frame[name], tame) for name in frame.columns}
+    def fit(
+        cls, frame: pd.DataFrame, *, tame: bool = False, units: np.ndarray | None = None
+    ) -> "Encoder":
+        """Learn from rows that have passed `require_features`. `tame` draws in heavy tails.
+
+        Where rows belong together, `units` numbers each one's unit from 0. A category is then rare
+        unless enough units have it, however many rows they have.
+        """
+        learnt = {name: learn(name, frame[name], tame, units) for name in frame.columns}
         features = tuple(each for each in learnt.values() if not isinstance(each, str))
         self = cls(features, {name: why for name, why in learnt.items() if isinstance(why, str)})
         if self.width > MOST_FEATURES:
@@ -87,8 +96,11 @@ class Encoder:
         """A matrix with a row for each of the frame's, and no NaN."""
         return EncodedRows(self, frame).features(0, len(frame), dtype)
 
-    def read(self, table: Any) -> "EncodedRows | EncodedRow":
-        """The rows to be predicted, once they are checked. It takes what `as_rows` does."""
+    def read(self, table: Any, *, allow_new: bool = False) -> "EncodedRows | EncodedRow":
+        """The rows to be predicted, once they are checked. It takes what `as_rows` does.
+
+        `allow_new` is as in `require_known`.
+        """
         table = as_rows(table)
         for name in self.columns:
             if name not in table:
@@ -100,8 +112,7 @@ class Encoder:
         for name in self.columns:
             _require_finite(table[name], in_rows)
         rows = EncodedRows(self, table)
-        for feature, unknown in rows.unknown():
-            _require_familiar(feature, table[feature.name], unknown)
+        rows.require_familiar(table, allow_new=allow_new)
         return rows
 
 
@@ -114,6 +125,7 @@ class EncodedRows:
     def __init__(self, encoder: Encoder, frame: pd.DataFrame, place: Place = in_rows) -> None:
         self.encoder, self._rows = encoder, len(frame)
         self._values: dict[str, np.ndarray] = {}
+        self._from_text: set[str] = set()  # any text that `Numbers` takes is a percentage
         sparse = []
         for feature in encoder.features:
             name, column = feature.name, frame[feature.name]
@@ -122,6 +134,8 @@ class EncodedRows:
                 sparse.append(name)
             else:
                 self._values[name] = feature.values(column, place)
+                if column.dtype.kind not in "biuf" and not holds_numbers(column):
+                    self._from_text.add(name)
         self._sparse = frame[sparse].sparse.to_coo().astype(float).tocsr() if sparse else None
 
     def __len__(self) -> int:
@@ -143,9 +157,25 @@ class EncodedRows:
         for feature in self.encoder.features:
             values = self._values.get(feature.name)
             if values is not None and not getattr(feature, "missing", 0):
-                rows = values < 0 if isinstance(feature, Categories) else np.isnan(values)
+                if isinstance(feature, Categories):
+                    rows = feature.is_unknown(values)
+                else:
+                    rows = np.isnan(values)
                 if rows.any():
                     yield feature, rows
+
+    def require_familiar(self, frame: pd.DataFrame, *, allow_new: bool) -> None:
+        """Refuse a column of the `frame` that is not written as it was at fitting."""
+        for feature, unknown in self.unknown():
+            name = feature.name
+            if isinstance(feature, Categories):
+                require_known(feature, frame[name], self._values[name], allow_new=allow_new)
+            else:
+                require_filled(name, unknown)
+        for feature in self.encoder.features:
+            if type(feature) is Numbers and feature.name in self._values:
+                has_sign = feature.name in self._from_text
+                require_same_unit(feature, self._values[feature.name], has_sign=has_sign)
 
 
 class EncodedRow:
@@ -154,7 +184,11 @@ class EncodedRow:
     def __init__(self, encoder: Encoder, cells: Mapping[str, Any]) -> None:
         self._x, first = np.empty((1, encoder.width)), 0
         for feature in encoder.features:
-            values = feature.of_cell(cells[feature.name])
+            cell = cells[feature.name]
+            values = feature.of_cell(cell)
+            has_sign = isinstance(cell, str)
+            if type(feature) is Numbers and (has_sign or feature.percent):
+                require_same_unit(feature, np.array([feature.value_of(cell)]), has_sign=has_sign)
             self._x[0, first : (first := first + len(values))] = values
 
     def __len__(self) -> int:
@@ -171,6 +205,8 @@ def as_rows(table: Any, *, keep_frame: bool = False) -> pd.DataFrame | Mapping[s
     table = frame_of(table) if isinstance(table, Mapping) else as_pandas(table)
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"Rows must be a frame or a dict, not {type(table).__name__}")
+    if table.columns.inferred_type != "string":  # a file's header 0, 1, 2 is text to the model
+        table = table.rename(columns=str)
     if not table.columns.is_unique:
         twice = table.columns[table.columns.duplicated()][0]
         raise InputError(f"Two columns are named {twice!r}; rename or drop one")
@@ -214,29 +250,10 @@ def _refuse_rows(column: pd.Series, wrong: np.ndarray, what: str, place: Place) 
         )
 
 
-def _require_familiar(
-    feature: Numbers | Categories, column: pd.Series, unknown: np.ndarray
-) -> None:
-    """A column recoded or emptied since the fit would quietly lose its effect, and the promise."""
-    known = getattr(feature, "coverage", 1)
-    if len(column) < _LEAST_ROWS_TO_JUDGE or np.mean(~unknown) >= known / 4:
-        return
-    examples = factorize(column[unknown])[1]
-    if isinstance(feature, Numbers) or examples == [""]:
-        raise InputError(
-            f"Most rows of column {feature.name!r} have no value, but it was filled at fitting"
-        )
-    if len(examples) > 1:
-        raise InputError(
-            f"Most rows of column {feature.name!r} have categories that the model does not"
-            f" know, such as {examples[0]!r}. It knows ones like {feature.categories[-1]!r}."
-        )
-
-
 def _notes(feature: Numbers | Categories) -> Iterator[str]:
     if isinstance(feature, Categories):
         if feature.coverage < 0.95:
-            yield f"has categories too rare to use in {1 - feature.coverage:.0%} of the rows"
+            yield f"has categories too rare to name in {1 - feature.coverage:.0%} of the rows"
         return
     if isinstance(feature, Dates):
         yield "is read as dates or times"

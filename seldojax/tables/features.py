@@ -46,6 +46,7 @@ class Numbers:
     scale: float
     tail: tuple[float, ...] = ()  # the median and the reach
     missing: float = 0.0  # the share of blank rows, which centres the flag
+    percent: bool | None = None  # whether the cells had % signs; None in files before version 3
 
     @property
     def width(self) -> int:
@@ -72,13 +73,18 @@ class Numbers:
             x[:, 1] = blank - self.missing
 
     def of_cell(self, cell: Any) -> list[float]:
-        number = isinstance(cell, float | int | Real | Decimal | np.bool_)
-        value = float(cell) if number else self._of_text(as_text(cell))
+        value = self.value_of(cell)
         if math.isinf(value):
             raise InputError(f"Column {self.name!r} has an infinite value (inf)")
         blank = math.isnan(value)
         standardised = 0.0 if blank else (float(tamed(value, self.tail)) - self.centre) / self.scale
         return [standardised, blank - self.missing] if self.missing else [standardised]
+
+    def value_of(self, cell: object) -> float:
+        """Read one cell as a number, with NaN for a blank."""
+        if isinstance(cell, float | int | Real | Decimal | np.bool_):
+            return float(cell)
+        return self._of_text(as_text(cell))
 
     def _of_text(self, text: str) -> float:
         if (value := percentage(text)) is None:
@@ -126,30 +132,38 @@ class Dates(Numbers):
 
 @dataclass(frozen=True)
 class Categories:
-    """A column with a feature for each category. An unknown one gets their average effect.
+    """A column with a feature for each category. A blank is the category "".
 
-    A blank is the category "".
+    If `pooled`, a last feature stands for all the categories that are too rare to name, and for new
+    ones. Otherwise those get the average effect of the known ones.
     """
 
     name: str
     categories: tuple[str, ...]
-    shares: tuple[float, ...]  # among the rows with a known category
-    coverage: float  # the share of rows that had one
+    shares: tuple[float, ...]  # of each feature, among the rows that have one
+    coverage: float  # the share of rows whose category is one of `categories`
+    pooled: bool = False
 
     @property
     def width(self) -> int:
-        return len(self.categories)
+        return len(self.shares)
 
     @property
     def units(self) -> list[tuple[str, float, float]]:
         """Each feature's name, and the centre and scale that standardise it."""
         names = [f"{self.name} {f'= {text}' if text else 'is missing'}" for text in self.categories]
+        if self.pooled:
+            names.append(f"{self.name} is rare")
         return [(name, share, 1.0) for name, share in zip(names, self.shares, strict=True)]
 
     def values(self, column: pd.Series, place: Place = in_rows) -> np.ndarray:
-        """Each row's position among the categories, or -1."""
+        """Each row's position among the features, or -1."""
         index, distinct = factorize(column)
         return np.array([*map(self.position, distinct)], np.int32)[index]
+
+    def is_unknown(self, positions: np.ndarray) -> np.ndarray:
+        """Tell which of the rows that `values` has read have a rare or new category."""
+        return (positions < 0) | (positions == len(self.categories))
 
     def fill(self, x: np.ndarray, values: np.ndarray) -> None:
         x[:] = self._centred
@@ -164,11 +178,23 @@ class Categories:
         return x
 
     def position(self, text: str) -> int:
-        """A category's spelling matters only if it must."""
+        """Find a category's feature, or give -1. Its spelling matters only if it must."""
         exact, loose = self._positions
         if text in exact:
             return exact[text]
-        return loose.get(meaning(text), loose.get("", -1) if folded(text) in MISSING else -1)
+        if (sense := meaning(text)) in loose:
+            return loose[sense]
+        if "" in loose and folded(text) in MISSING:
+            return loose[""]
+        if self._by_float32 and (rounded := _as_float32(text)) in self._by_float32:
+            return self._by_float32[rounded]
+        return len(self.categories) if self.pooled else -1
+
+    @cached_property
+    def _by_float32(self) -> dict[float | None, int]:
+        """Index the categories that are fractions: 0.1 in float32 is 0.10000000149 in float64."""
+        rounded = enumerate(map(_as_float32, self.categories))
+        return {value: at for at, value in rounded if value is not None}
 
     @cached_property
     def _centred(self) -> np.ndarray:
@@ -250,6 +276,15 @@ def meaning(text: str) -> str | Decimal:
     word = folded(text).removesuffix(".")
     word = {"true": "1", "false": "0"}.get(word, word)
     return Decimal(word.replace(",", ".")) if _NUMBER.fullmatch(word) else word
+
+
+def _as_float32(text: str) -> float | None:
+    """Round a number to float32. Whole numbers give None, as neighbouring codes would be one."""
+    try:
+        value = float(text)
+    except ValueError:
+        return None
+    return float(np.float32(value)) if math.isfinite(value) and value % 1 else None
 
 
 def _known(days: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from seldojax.models import Model, Network
 from seldojax.problems.task import Task
 from seldojax.tables.coverage import require_covered
 from seldojax.tables.encoding import EncodedRow, EncodedRows, Encoder, as_rows
+from seldojax.tables.familiarity import advising_on_new_categories
 from seldojax.tables.stacking import Stack, StackedRows
 
 Inputs = EncodedRows | EncodedRow | StackedRows
@@ -53,7 +54,8 @@ class FittedModel:
         Args:
             table: a frame, or one row as a dict. Columns are found by name.
             random_state: repeats a randomised classifier's draws, which are otherwise fresh.
-            allow_uncovered: whether to predict for groups that the certificate does not cover.
+            allow_uncovered: whether to predict for groups that the certificate does not cover, and
+                for a batch in which a new category has taken the place of the known ones.
 
         Returns:
             A number or a label for each row.
@@ -61,7 +63,7 @@ class FittedModel:
         table = self._as_rows(table)
         if not allow_uncovered:
             require_covered(self.certificate, table)
-        outcomes = self.checked_outcomes(table)
+        outcomes = self.checked_outcomes(table, allow_new=allow_uncovered)
         if self.task.classes is None:
             return outcomes
         return np.array(self.labels)[self.decide(outcomes, random_state)]
@@ -72,9 +74,14 @@ class FittedModel:
             return outcomes.astype(int)
         return draw(outcomes, random_state)
 
-    def checked_outcomes(self, table: Any, *, chances: bool = False) -> np.ndarray:
+    def checked_outcomes(
+        self, table: Any, *, chances: bool = False, allow_new: bool = False
+    ) -> np.ndarray:
+        """Check the rows and return their `outcomes`. `allow_new` is as in `require_known`."""
         table = self._as_rows(table)
-        outcomes = self.outcomes(self._stacked(self.encoder.read(table), table), chances=chances)
+        with advising_on_new_categories():
+            rows = self.encoder.read(table, allow_new=allow_new)
+        outcomes = self.outcomes(self._stacked(rows, table), chances=chances)
         broken = ~np.isfinite(outcomes.T).all(axis=tuple(range(outcomes.ndim - 1)))
         if broken.any():
             raise InputError(

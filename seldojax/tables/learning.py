@@ -1,11 +1,16 @@
-"""Choosing a column's features, from the candidate rows."""
+"""Choosing a column's features, from the candidate rows.
+
+Model files store what is chosen here, so every name and number must describe at least
+`LEAST_ROWS_TO_NAME` people.
+"""
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
 
+from seldojax.data.disclosure import LEAST_ROWS_TO_NAME
 from seldojax.errors import InputError
 from seldojax.tables import dates
 from seldojax.tables.features import (
@@ -27,34 +32,69 @@ _DATE_TYPES = ("date", "datetime", "datetime64", "period", "time", "timedelta", 
 # A column's rarer categories count as unknown. A long table keeps fewer, for memory's sake.
 _MOST_CATEGORIES, _CATEGORIES_AT_ANY_LENGTH, _MOST_CELLS = 1000, 50, 40_000_000
 _HEAVY_TAIL = 3  # standard deviation over interquartile range, which is 0.74 for a normal
-_LEAST_CATEGORY_ROWS = 3  # and the least blanks that get a flag
+_SAMPLED_ROWS = 1001  # if one value fills nearly all of a column, it is the median of any so many
 IDENTIFIER = re.compile(
     r"(?i:|#|id|index|key|no\.?|row|unnamed: ?\d+|.*[ _.-]id|id[ _].*)|.*[a-z]I[dD]"
 )
 
 
-def learn(name: str, column: pd.Series, tame: bool) -> Numbers | Categories | str:
-    """The column's encoding, or why it has none."""
+def learn(
+    name: str, column: pd.Series, tame: bool, units: np.ndarray | None = None
+) -> Numbers | Categories | str:
+    """Return the column's encoding, or why it has none. `units` numbers each row's person."""
     if holds_dates(column):
-        return _learn_dates(name, *as_days(column, "", in_rows))
+        days, order = as_days(column, "", in_rows)
+        return _learn_dates(name, days, order, units)
     if holds_numbers(column):
         values = np.asarray(as_numbers(column), float)
         if IDENTIFIER.fullmatch(name) and np.all(values % 1 == 0) and column.is_unique:
             return "an identifier"
-        return _learn_numbers(name, values, tame)
+        return _learn_numbers(name, values, tame, units)
     index, distinct = factorize(column)
     if not isinstance(column.dtype, pd.CategoricalDtype):
         if "%" in "".join(distinct) and None not in (shares := [*map(percentage, distinct)]):
-            return _learn_numbers(name, np.array(shares)[index], tame)
+            learnt = _learn_numbers(name, np.array(shares)[index], tame, units)
+            return learnt if isinstance(learnt, str) else replace(learnt, percent=True)
         _refuse_numbers_as_text(name, [text for text in distinct if text or column.eq("").any()])
-    counts = pd.Series(np.bincount(index), distinct).groupby(level=0).sum()
-    if len(counts) == 1:
-        return "constant" if distinct[0] else "empty"
-    most = np.clip(_MOST_CELLS // len(column), _CATEGORIES_AT_ANY_LENGTH, _MOST_CATEGORIES)
-    kept = counts[counts >= _LEAST_CATEGORY_ROWS].nlargest(most).sort_index()
-    if kept.empty:
-        return "an identifier" if len(counts) == len(column) else "every category is rare"
-    return Categories(name, tuple(kept.index), tuple(kept / kept.sum()), kept.sum() / len(column))
+    return _learn_categories(name, index, distinct, units)
+
+
+def people_in_each(index: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    """Count the rows with each number in `index` or, if rows belong together, their units."""
+    if units is None:
+        return np.bincount(index)
+    unit_count = int(units.max()) + 1
+    pairs = pd.unique(index.astype(np.int64) * unit_count + units)
+    return np.bincount(pairs // unit_count)
+
+
+def _are_enough(chosen: np.ndarray, units: np.ndarray | None) -> bool:
+    """Tell whether the rows in this mask are of enough people to describe."""
+    people = chosen if units is None else np.bincount(units[chosen])
+    return bool(np.count_nonzero(people) >= LEAST_ROWS_TO_NAME)
+
+
+def _learn_categories(
+    name: str, index: np.ndarray, distinct: list[str], units: np.ndarray | None
+) -> Categories | str:
+    # Different cells, such as 1 and "1", may have one text.
+    places, texts = pd.factorize(np.array(distinct, object))
+    index = places[index]
+    if len(texts) == 1:
+        return "constant" if texts[0] else "empty"
+    counts = pd.Series(np.bincount(index))
+    most = np.clip(_MOST_CELLS // len(index), _CATEGORIES_AT_ANY_LENGTH, _MOST_CATEGORIES)
+    common = counts[people_in_each(index, units) >= LEAST_ROWS_TO_NAME]
+    if common.empty:
+        return "an identifier" if len(texts) == len(index) else "every category is rare"
+    kept = common.set_axis(texts[common.index]).sort_index().nlargest(most).sort_index()
+    is_rare = ~pd.Index(texts).isin(kept.index)[index]
+    pooled = _are_enough(is_rare, units)
+    sizes = np.append(kept, is_rare.sum()) if pooled else kept.to_numpy()
+    if len(sizes) == 1:
+        return "nearly constant"
+    shares = tuple((sizes / sizes.sum()).tolist())
+    return Categories(name, tuple(kept.index), shares, float(1 - is_rare.mean()), pooled)
 
 
 def has_date_type(column: pd.Series) -> bool:
@@ -72,23 +112,34 @@ def holds_dates(column: pd.Series) -> bool:
     return dates.holds_dates(distinct, np.bincount(index))
 
 
-def _learn_numbers(name: str, values: np.ndarray, tame: bool) -> Numbers | str:
+def _learn_numbers(
+    name: str, values: np.ndarray, tame: bool, units: np.ndarray | None
+) -> Numbers | str:
     blank = np.isnan(values)
     if blank.all():
         return "empty"
-    missing = float(blank.mean()) if blank.sum() >= _LEAST_CATEGORY_ROWS else 0.0
+    if blank.mean() > 0.5 and not _are_enough(~blank, units):
+        return "nearly empty"
+    missing = float(blank.mean()) if _are_enough(blank, units) else 0.0
     values = values[~blank]
     size = np.abs(values).max()
     if np.ptp(values) <= 4 * np.finfo(float).eps * size:
-        return Numbers(name, values[0], size or 1.0, (), missing) if missing else "constant"
+        return Numbers(name, values[0], size or 1.0, (), missing, False) if missing else "constant"
+    # If a few people alone differ from the rest, the mean and the deviation give their values away.
+    usual = float(np.quantile(values[:_SAMPLED_ROWS], 0.5, method="lower"))
+    differs = values != usual
+    if differs.mean() < 0.5 and not _are_enough(differs, None if units is None else units[~blank]):
+        # The largest scale leaves only the flag of the blanks with any effect.
+        only_flag = Numbers(name, usual, float(np.finfo(float).max), (), missing)
+        return only_flag if missing else "nearly constant"
     tail = _tail(values / size, size) if tame else ()
     values, size = tamed(values, tail), 1 if tail else size
     centre, scale = size * np.mean(values / size), size * np.std(values / size)
-    return Numbers(name, float(centre), float(scale), tail, missing)
+    return Numbers(name, float(centre), float(scale), tail, missing, percent=False)
 
 
-def _learn_dates(name: str, days: np.ndarray, order: str) -> Dates | str:
-    if isinstance(trend := _learn_numbers(name, days, tame=False), str):
+def _learn_dates(name: str, days: np.ndarray, order: str, units: np.ndarray | None) -> Dates | str:
+    if isinstance(trend := _learn_numbers(name, days, tame=False, units=units), str):
         return trend
     days = days[~np.isnan(days)]
     cycles = tuple(
@@ -102,9 +153,19 @@ def _learn_dates(name: str, days: np.ndarray, order: str) -> Dates | str:
 
 def _tail(shares: np.ndarray, size: float) -> tuple[float, ...]:
     """The median and reach of `size * shares`, if a few values would set its scale."""
-    low, median, high = np.quantile(shares, [0.25, 0.5, 0.75])
-    usual = high - low or np.median(np.abs(shares - median)[shares != median])
+    low, median, high = _shared_quantiles(shares, [0.25, 0.5, 0.75])
+    usual = high - low or _shared_quantiles(np.abs(shares - median)[shares != median], [0.5])[0]
     return (size * median, size * 3 * usual) if shares.std() > _HEAVY_TAIL * usual else ()
+
+
+def _shared_quantiles(values: np.ndarray, levels: list[float]) -> list[float]:
+    """Average the values around each quantile, since a quantile itself is one person's value."""
+    ordered = np.sort(values)
+    count = min(LEAST_ROWS_TO_NAME, len(values))
+    starts = [round(level * (len(values) - count)) for level in levels]
+    windows = [ordered[start : start + count] for start in starts]
+    # Measured from the first, equal values average to exactly themselves.
+    return [float(window[0] + np.mean(window - window[0])) for window in windows]
 
 
 def _refuse_numbers_as_text(name: str, distinct: list[str]) -> None:

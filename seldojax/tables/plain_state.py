@@ -6,6 +6,7 @@ from typing import Any
 from seldojax.algorithm.candidates import Trace
 from seldojax.algorithm.methods import Classic, Default
 from seldojax.algorithm.result import Label, Result
+from seldojax.constraints.comparison import Comparison
 from seldojax.constraints.constraint import Limit
 from seldojax.constraints.definitions import Definition
 from seldojax.models import Model, Network, Scores, Trees
@@ -13,6 +14,7 @@ from seldojax.numerics.moments import Moments
 from seldojax.problems.task import Task
 from seldojax.search.cma import CMAES, BoundedCMAES
 from seldojax.search.lagrangian import Lagrangian
+from seldojax.tables.column_types import ColumnTypes, Levels
 from seldojax.tables.encoding import Categories, Dates, Encoder, Numbers
 from seldojax.tables.fitted import FittedModel
 from seldojax.tables.forest import Forest
@@ -26,7 +28,8 @@ _CLASSES: dict[str, Any] = {
     for each in (
         BoundedCMAES, CMAES, Categories, Classic, Default, Definition, Encoder, FittedModel, Label,
         Lagrangian, Limit, Model, Moments, Network, Numbers, Result, Standing, Summary, Task, Trace,
-        Dates, FittedEstimator, Forest, GivenScores, Scores, Stack, Trees,
+        Dates, FittedEstimator, Forest, GivenScores, Scores, Stack, Trees, ColumnTypes, Levels,
+        Comparison,
     )
 }  # fmt: skip
 

@@ -10,6 +10,7 @@ from seldojax.tables.coverage import group_columns
 from seldojax.tables.encoding import Categories, EncodedRows, Encoder
 from seldojax.tables.files import TableFile
 from seldojax.tables.fitted import FittedModel, draw
+from seldojax.tables.percentages import checked_for_file
 from seldojax.tables.policy import Policy
 
 
@@ -21,7 +22,7 @@ def act_on_file(
     file.require_usable(policy.logged_columns)
     needed = [*dict.fromkeys([*policy.encoder.columns, *policy.logged_columns])]
     frame = file.frame[[file.column(name) for name in needed]].set_axis(needed, axis=1)
-    chances = policy.probabilities(frame)
+    chances = checked_for_file(policy, file).probabilities(frame)
     columns = {f"probability_{name}": x for name, x in zip(policy.actions, chances.T, strict=True)}
     drawn = np.array(policy.actions)[draw(chances, _checked(seed))]
     return {"prediction": drawn} | columns, _notes(policy.encoder, frame, file)
@@ -35,11 +36,13 @@ def predict_file(
     needed = model.columns
     file.require_usable(needed, features=True)
     file.require_usable([*model.stack.columns] if model.stack else [])
-    frame = file.frame[[file.column(name) for name in needed]].set_axis(needed, axis=1)
-    for name in group_columns(model.certificate).keys() - set(needed):
+    headers = {name: file.column(name) for name in needed}
+    for name in group_columns(model.certificate):
         with suppress(InputError):  # prediction needs no such column
-            frame[name] = file.frame[file.column(name)]
+            headers[name] = file.column(name)
+    frame = file.frame[list(headers.values())].set_axis(list(headers), axis=1)
     notes = _notes(model.encoder, frame, file)
+    model = checked_for_file(model, file)
     return model.predict(frame, seed, allow_uncovered=allow_uncovered), notes
 
 
@@ -48,9 +51,13 @@ def _checked(seed: int | None) -> int | None:
 
 
 def _notes(encoder: Encoder, frame: pd.DataFrame, file: TableFile) -> list[str]:
-    return [
-        f"Column {feature.name!r} has"
-        f" {'a rare or new category' if isinstance(feature, Categories) else 'no value'} in"
-        f" {rows.sum():,} of the rows. They get the average effect of its known ones."
-        for feature, rows in EncodedRows(encoder, frame, file.place).unknown()
-    ]
+    notes = []
+    for feature, rows in EncodedRows(encoder, frame, file.place).unknown():
+        is_coded = isinstance(feature, Categories)
+        what = "a rare or new category" if is_coded else "no value"
+        others = "rare" if isinstance(feature, Categories) and feature.pooled else "known"
+        notes.append(
+            f"Column {feature.name!r} has {what} in {rows.sum():,} of the rows. They get the"
+            f" average effect of its {others} ones."
+        )
+    return notes

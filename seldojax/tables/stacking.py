@@ -6,14 +6,16 @@ each group's probability (Menon and Williamson, FAT* 2018). So the search fits o
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from seldojax.errors import InputError, printable, suggestion
-from seldojax.tables.encoding import holds_numbers
+from seldojax.tables.column_types import ColumnTypes
+from seldojax.tables.encoding import Encoder
+from seldojax.tables.features import Categories, holds_numbers
 from seldojax.tables.forest import Forest
 
 _BLOCK_ROWS = 2048
@@ -40,6 +42,10 @@ class FittedEstimator:
     named: bool  # whether it takes a frame, or an array
     labels: tuple[Any, ...]  # of the classes
     smoothing: float  # as in `_logits`
+    types: ColumnTypes = field(default_factory=ColumnTypes)  # of those columns at fitting
+    # If its settings refer to the columns: what makes each of them one of numbers or categories.
+    encoder: Encoder | None = None
+    numbered: tuple[Any, ...] = ()  # the labels that it knows as 0, 1, 2 and so on, if it does
 
     def fit(self, table: pd.DataFrame, x: np.ndarray, y: np.ndarray, **options: Any) -> None:
         with self._reporting("fit"):
@@ -60,11 +66,26 @@ class FittedEstimator:
     def _arguments(self, table: pd.DataFrame, x: np.ndarray) -> Any:
         if not self.columns:
             return x
-        table = table[list(self.columns)]
+        if self.encoder is not None:
+            return self._one_for_each_column(self.encoder, table)
+        table = self.types.apply(table[list(self.columns)])
         if self.named:
             return table
         is_sparse = all(isinstance(dtype, pd.SparseDtype) for dtype in table.dtypes)
         return table.sparse.to_coo().tocsr() if is_sparse else table.to_numpy()
+
+    def _one_for_each_column(self, encoder: Encoder, table: pd.DataFrame) -> pd.DataFrame:
+        """Numbers keep their scale, and categories are numbered. A column left out is all 0."""
+        columns: dict[str, np.ndarray | pd.Categorical]
+        columns = dict.fromkeys(self.columns, np.zeros(len(table)))
+        for feature in encoder.features:
+            values = feature.values(table[feature.name])
+            if isinstance(feature, Categories):
+                columns[feature.name] = pd.Categorical.from_codes(values, np.arange(feature.width))
+            else:
+                columns[feature.name] = values.astype(float)
+        frame = pd.DataFrame(columns)
+        return frame if self.named else frame.set_axis(range(len(columns)), axis=1)
 
     def _scores(self, table: pd.DataFrame, x: np.ndarray) -> np.ndarray:
         estimator, rows = self.estimator, self._arguments(table, x)
@@ -76,7 +97,8 @@ class FittedEstimator:
             values = np.asarray(estimator.decision_function(rows), float).reshape(len(x), -1)
         else:
             values = (np.asarray(estimator.predict(rows))[:, None] == estimator.classes_) * 1.0
-        known = pd.Index(np.asarray(getattr(estimator, "classes_", self.labels)).tolist())
+        classes = self.numbered or getattr(estimator, "classes_", self.labels)
+        known = pd.Index(np.asarray(classes).tolist())
         if len(known) < len(self.labels):  # its rows lacked a class
             values = np.hstack([-values, values]) if values.shape[1] < len(known) else values
             places, lowest = known.get_indexer(self.labels), values.min(axis=1, keepdims=True)

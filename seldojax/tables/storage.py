@@ -17,10 +17,11 @@ from seldojax.tables.encoding import Encoder
 from seldojax.tables.fitted import FittedModel
 from seldojax.tables.forest import Forest
 from seldojax.tables.policy import Policy
+from seldojax.tables.small_groups import without_small_groups
 from seldojax.tables.stacking import FittedEstimator, GivenScores, Stack
 
-FORMAT, FORMAT_VERSION = "seldojax model", 2
-POLICY_FORMAT, POLICY_VERSION = "seldojax policy", 1
+FORMAT, FORMAT_VERSION = "seldojax model", 3
+POLICY_FORMAT, POLICY_VERSION = "seldojax policy", 2
 MOST_BYTES = 2**29
 _MARK = r'"format":\s*"seldojax (model|policy)"'
 _MODEL_MARK = r'"format":\s*"seldojax model"'
@@ -49,7 +50,7 @@ def save_model(fitted: FittedModel, path: str | os.PathLike[str]) -> None:
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
-        "certificate": fitted.certificate,
+        "certificate": without_small_groups(fitted.certificate),
         "task": asdict(fitted.task),
         "labels": fitted.labels,
         "features": fitted.encoder.as_json(),
