@@ -16,7 +16,7 @@ from seldojax.constraints.column import Column
 from seldojax.constraints.conditions import Condition, one_per_row, restricted
 from seldojax.constraints.context import Context
 from seldojax.constraints.expression import Expression, apply, mean
-from seldojax.constraints.measure import Measure, cvar
+from seldojax.constraints.measure import DeclaredRange, Measure, cvar
 from seldojax.constraints.quoting import Value, quote_name, quote_value
 from seldojax.constraints.weights import require_weights, weighted_parts
 from seldojax.data.arrays import as_floats
@@ -201,13 +201,17 @@ def _of_error(context: Context, name: str) -> Measure:
         support = Support(least * least, most * most) if squared else Support(least, most)
     key = target.key  # the column itself would keep its rows alive in JAX's caches
 
-    def values(theta: Theta, data: Data) -> Array:
+    def errors(theta: Theta, data: Data) -> Array:
         predicted = as_floats("predict's value", one_per_row("predict", predict(theta, data), data))
         truth = as_floats("the target", data[key])
         wider = max(predicted.dtype, truth.dtype, key=lambda dtype: dtype.itemsize)
-        return of_error(predicted.astype(wider) - truth.astype(wider))
+        return predicted.astype(wider) - truth.astype(wider)
 
-    return Measure(values, name, support=support)
+    def values(theta: Theta, data: Data) -> Array:
+        return of_error(errors(theta, data))
+
+    declared = DeclaredRange("error_range", context.errors.low, context.errors.high, errors)
+    return Measure(values, name, support=support, declared=declared)
 
 
 def _require_digits(target: Column) -> None:

@@ -15,6 +15,17 @@ from seldojax.errors import InputError, positive_number, printable
 UNNAMED = "g"
 
 
+@dataclass(frozen=True, eq=False)
+class DeclaredRange:
+    """A range as the user gave it, with the values that it is about."""
+
+    name: str  # for messages
+    low: float
+    high: float
+    values: RowFn
+    where: RowFn | None = None
+
+
 @dataclass(frozen=True)
 class Measure:
     """The mean of `fn(theta, data)`, one value per row, over the rows that `where` selects."""
@@ -28,6 +39,7 @@ class Measure:
     conditions: tuple[Any, ...] = ()  # those of a text constraint that `where` applies
     smooth_where: RowFn | None = None  # a stand-in for a `where` that depends on theta: 0 to 1
     statistic: Statistic | None = None  # in place of the mean
+    declared: DeclaredRange | None = field(default=None, compare=False, repr=False)
 
 
 def measure(
@@ -71,7 +83,10 @@ def measure(
         raise InputError(f"bound must be an instance with exact, upper and predict, not {bound!r}")
     if not isinstance(binary, bool):
         raise InputError(f"binary must be True or False, not {binary!r}")
-    return Measure(fn, printable(name), where, read_support(range, binary), smooth, bound)
+    name = printable(name)
+    support = read_support(range, binary)
+    declared = DeclaredRange(f"The range of {name}", support.low, support.high, fn, where)
+    return Measure(fn, name, where, support, smooth, bound, declared=declared)
 
 
 def quantile(values: RowFn | Measure, level: float) -> Measure:
