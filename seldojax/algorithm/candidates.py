@@ -18,6 +18,7 @@ class Trace(NamedTuple):
     multipliers: Float[Array, "rounds constraints"]
     rungs: Int[Array, " rungs"]  # the rounds that the ladder runs through
     unsafe_optimum: Theta  # the best point if the constraints are ignored; it carries no promise
+    means: Float[Array, "rounds measures"] | None = None  # None in pickles from before 0.3.0
 
 
 class Selection(NamedTuple):

@@ -137,4 +137,5 @@ def _trace(spec: Spec, proposal: Proposal, ladder: Ladder) -> Trace:
         multipliers=jnp.where(spec.owners, multipliers[:, None], 0).sum(axis=2),
         rungs=jnp.zeros(0, int) if ladder.anchors is None else ladder.anchors,
         unsafe_optimum=proposal.theta(optimum),
+        means=scores.measured.mean,
     )
