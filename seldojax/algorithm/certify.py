@@ -1,6 +1,6 @@
 """The safety test alone, for a model that was fitted without these rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from seldojax.algorithm.conclusion import make_report
 from seldojax.algorithm.constraint_bounds import depends_on_order
 from seldojax.algorithm.evaluators import for_testing
 from seldojax.algorithm.identifiers import read_units
+from seldojax.algorithm.independence import require_independent_data
 from seldojax.algorithm.inputs import labels_of, read_constraints, read_problem
 from seldojax.algorithm.methods import Method, as_method, note_on
 from seldojax.algorithm.per_row import moments_per_row
@@ -74,7 +75,8 @@ def safety_test(
     arrays, constraints = read_problem(data, g_hats, **language)
     units = read_units([data], unit, count_rows(arrays), option="unit")
     theta = jax.tree.map(lambda leaf: as_array("theta", leaf), theta)
-    return _test(theta, arrays, units, constraints, deltas, method, seed)
+    check = partial(require_independent_data, data, unit, units, label=language.get("target"))
+    return _test(theta, arrays, units, constraints, deltas, method, seed, check)
 
 
 def certify(
@@ -109,7 +111,8 @@ def certify(
         method, unit, positive, classes, measures, error_range: as in `qsa`.
         seed: as in `safety_test`.
         logs: for a policy, `action`, `reward`, `reward_range`, `probability`, `logging`, `episode`,
-            `gamma`, `horizon` and `other_rewards`, as in `improve`.
+            `gamma`, `horizon`, `other_rewards`, `context` and `exact_probabilities`, as in
+            `improve`.
 
     Returns:
         A report. Its `verdict` is "holds", "broken" or "unproven", and `verdicts` has one for each
@@ -130,24 +133,55 @@ def certify(
         return certify_policy(read, delta, prediction, unit, method, seed)
     for name in logs:
         raise InputError(f"There is no argument {name!r} for the task {task!r}")
+    return certify_columns(
+        table,
+        table,
+        constraints,
+        delta,
+        prediction=prediction,
+        method=method,
+        threshold=threshold,
+        unit=unit,
+        seed=seed,
+        task=task,
+        target=target,
+        predicts=predicts,
+        positive=positive,
+        classes=classes,
+        measures=measures,
+        error_range=error_range,
+    )
+
+
+def certify_columns(
+    table: Any,
+    whole_table: Any,
+    constraints: Any,
+    delta: Any,
+    *,
+    prediction: Any,
+    method: str | Method,
+    threshold: float | None,
+    unit: Any,
+    seed: int = 0,
+    **language: Any,
+) -> Report:
+    """Certify a supervised model as `certify` does, on the columns in `table`.
+
+    `whole_table` may have more columns of the same rows. They show whether those are independent.
+    """
+    task = language["task"]
+    target = language["target"]
+    predicts = language["predicts"]
     with jax.enable_x64(True):
         columns, prediction = read_predictions(
-            Table.of(table), prediction, task, target, predicts, threshold, positive
+            Table.of(table), prediction, task, target, predicts, threshold, language["positive"]
         )
-        units = read_units([table], unit, columns.column(prediction).rows, option="unit")
-        resolved = read_constraints(
-            constraints,
-            columns,
-            task=task,
-            prediction_column=prediction,
-            target=target,
-            predicts=predicts,
-            positive=positive,
-            classes=classes,
-            measures=measures,
-            error_range=error_range,
-        )
-        report = _test(None, as_data(columns.data), units, resolved, delta, method, seed)
+        units = read_units([whole_table], unit, columns.column(prediction).rows, option="unit")
+        resolved = read_constraints(constraints, columns, prediction_column=prediction, **language)
+        label = None if target is None else columns.column(target).name
+        check = partial(require_independent_data, whole_table, unit, units, label=label)
+        report = _test(None, as_data(columns.data), units, resolved, delta, method, seed, check)
     note = _ON_PROBABILITIES if predicts == "probabilities" else ""
     if threshold is not None:
         note = f"The decisions are positive at a score of {threshold:g} or more."
@@ -162,12 +196,14 @@ def _test(
     deltas: Any,
     method: str | Method,
     seed: int,
+    require_independent: Callable[[Sequence[Constraint], Theta, Data], None],
 ) -> Report:
     rows = count_rows(data)
     if rows < 2:
         raise InputError(f"data has too few rows: {rows}. A safety test needs at least 2.")
     method, seed = as_method(method), whole_number("seed", seed, 0, 2**32 - 1)
     spec = make_spec(None, constraints, deltas, method, theta=theta, data=data, counts=[rows])
+    require_independent(constraints, theta, data)
     spec, theta, count = for_testing(spec), jax.tree.leaves(theta), count_units(units)
     order: Any = slice(None)
     if depends_on_order(spec) or units is not None:

@@ -189,14 +189,17 @@ def is_named_like_a_person(name: str) -> bool:
     return bool(_PERHAPS_IDENTIFIER.fullmatch(words)) and not _ABOUT_IDENTIFIER.fullmatch(words)
 
 
+def may_be_category(name: str, distinct: int) -> bool:
+    """Return whether a column that is named like a person may instead hold a few categories."""
+    return distinct <= _MOST_CATEGORIES and not _IDENTIFIER.fullmatch(words_in(name))
+
+
 def _identifiers(name: str, column: Any) -> Units | None:
     """Return the column's values by number, if it is named like a person's identifier."""
     people = _numbered(column) if is_named_like_a_person(name) else None
-    if people is None:
+    if people is None or may_be_category(name, people.max() + 1):
         return None
-    if _IDENTIFIER.fullmatch(words_in(name)):
-        return people
-    return people if people.max() >= _MOST_CATEGORIES and not _has_fractions(column) else None
+    return people if _IDENTIFIER.fullmatch(words_in(name)) or not _has_fractions(column) else None
 
 
 def _has_fractions(column: Any) -> bool:

@@ -12,10 +12,13 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from seldojax.algorithm.engine import is_on_host, run, select
 from seldojax.algorithm.evaluators import Traced, evaluator_for
 from seldojax.algorithm.identifiers import read_units
+from seldojax.algorithm.independence import require_independent_data
 from seldojax.algorithm.inputs import choose_search, labels_of, listed, read_problem
 from seldojax.algorithm.methods import Method, as_method, note_on
 from seldojax.algorithm.own_data import mark_sets, named_sets, require_separable
 from seldojax.algorithm.per_row import moments_per_row
+from seldojax.algorithm.policies.checks import check_episodes
+from seldojax.algorithm.policies.evaluator import OffPolicy
 from seldojax.algorithm.policies.objective import PolicyReturn
 from seldojax.algorithm.result import Result
 from seldojax.algorithm.shuffle import random_order
@@ -86,7 +89,8 @@ def qsa(
             over the candidate rows. One number, or a pytree like theta.
         collapse: whether functions that are quadratic in theta may be searched by their moments.
         unit: for rows that belong together, such as one person's, the name of their identifier's
-            column or an identifier for each row. False says that the rows are independent.
+            column or an identifier for each row. False says that the rows are independent, even
+            if an identifier repeats or some rows look like copies.
         task, predict, target, predicts, smooth, positive, classes, measures, error_range: what
             the names in text constraints refer to. See docs/constraints.md.
 
@@ -137,6 +141,21 @@ def qsa(
     )
     if constraint_data:
         require_separable(evaluator.spec, units, sizes)
+    is_policy = isinstance(f_hat, PolicyReturn)
+    require_independent_data(
+        table,
+        unit,
+        units,
+        [] if is_policy else constraints,
+        theta,
+        data,
+        label="reward" if is_policy else target,
+        first_tested=None if safety_data is None else sizes[0],
+        on_host=is_on_host(search),
+    )
+    on_logs = ""
+    if isinstance(evaluator, OffPolicy):
+        on_logs = check_episodes(evaluator, table, constraints, unit, units)
     with precision:
         result = run(_search_key(key, operations=0), evaluator, split, flatten(theta), search)
     if split.units is not None and isinstance(evaluator, Traced):
@@ -152,7 +171,7 @@ def qsa(
         unsafe_candidate=unflatten(theta, result.unsafe_candidate),
         trace=trace and trace._replace(unsafe_optimum=unflatten(theta, trace.unsafe_optimum)),
         labels=labels,
-        note=f"{result.note} {note_on(method)}".strip(),
+        note=" ".join(filter(None, [result.note, on_logs, note_on(method)])),
     )
     return (to_host if isinstance(evaluator, Untraced) else to_device)(result)
 

@@ -63,8 +63,15 @@ def refuse_copies(
     """
     if is_traced([column for column in columns.values() if hasattr(column, "aval")]):
         return
-    vectors = _compared(columns, label, units)
-    if not vectors or (hashes := _hashes_if_tied(vectors.values())) is None:
+    vectors = {}
+    hashes = np.zeros(1, np.uint64)
+    for name, vector in _compared(columns, label):
+        vectors[name] = vector
+        hashes = combined(hashes, value_hashes(vector))
+        # After 1, 2, 4, ... columns. Most tables need no more than two.
+        if len(vectors).bit_count() == 1 and _count_ties(hashes) < LEAST_REPEATED:
+            return
+    if _count_ties(hashes) < LEAST_REPEATED:
         return
     rows = np.arange(len(hashes)) if units is None else _one_of_each_unit(hashes, units)
     _, firsts, kinds, counts = np.unique(
@@ -129,41 +136,57 @@ def _matters(counts: np.ndarray, in_part: np.ndarray) -> bool:
     return bool(counts @ in_part > TOLERATED_DESIGN_EFFECT * in_part.sum())
 
 
-def _compared(
-    columns: Mapping[str, Vector], label: str | None, units: Units | None
-) -> dict[str, Vector]:
-    """Return the vectors on which copies agree.
+def _compared(columns: Mapping[str, Vector], label: str | None) -> Iterator[tuple[str, Vector]]:
+    """Yield the vectors on which copies agree, with floats first because they have the fewest ties.
 
     Leaving out a column that is real data does no harm: the rest are still independent draws.
     """
-    vectors = (each for name, column in columns.items() for each in vectors_of(name, column))
-    return {
-        name: np.asarray(vector, object) if isinstance(vector, list | tuple) else vector
-        for name, vector in vectors
-        if name == label or not _is_stamp(name, vector)
-    }
+    arrays = {name: _as_array(column) for name, column in columns.items()}
+    for outer in sorted(arrays, key=lambda name: _kind(arrays[name]) != "f"):
+        for name, vector in vectors_of(outer, arrays[outer]):
+            if name == label or not _is_stamp(name, vector):
+                yield name, vector
+
+
+def _as_array(column: Vector) -> Vector:
+    """Return a column in NumPy, unless it has one of pandas' own types or further columns."""
+    if isinstance(column, list | tuple):
+        array = np.asarray(column, object)
+        return array.astype(float) if set(map(type, array.flat)) == {float} else array
+    is_plain = isinstance(getattr(column, "dtype", None), np.dtype) and _kind(column) != "O"
+    return np.asarray(column) if is_plain else column
+
+
+def _kind(column: Vector) -> str:
+    return getattr(getattr(column, "dtype", None), "kind", "O")
 
 
 def _is_stamp(name: str, column: Vector) -> bool:
     """Return whether a column numbers or dates the rows, by its name, its type or its values."""
-    kind = getattr(getattr(column, "dtype", None), "kind", "O")
+    kind = _kind(column)
     if kind == "M" or _STAMP.fullmatch(words_in(name)):
         return True
     if len(column) < _FIRST_ROWS:
         return False
     first = _take(column, np.arange(_FIRST_ROWS))  # most columns are ruled out by these
+    if kind == "f" and not np.all(np.floor(_as_floats(first)) == _as_floats(first)):
+        return False
     levels = len(np.unique(value_hashes(first)))
-    if kind in "iuf":
-        if levels < 3 or np.any(np.asarray(first, float) % 1 != 0):
-            return False
-        values = np.asarray(column, float)
+    if kind in "iuf" and levels > 1:
+        values = _as_floats(column)
         if np.all(values[1:] >= values[:-1]):
             return True
     return levels == _FIRST_ROWS and _is_unique(column)
 
 
+def _as_floats(column: Vector) -> np.ndarray:
+    if hasattr(column, "to_numpy"):
+        return column.to_numpy(float, na_value=np.nan)
+    return np.asarray(column, float)
+
+
 def _is_unique(column: Vector) -> bool:
-    if hasattr(column, "is_unique") and isinstance(column.iloc[0], str):
+    if hasattr(column, "iloc") and isinstance(column.iloc[0], str):
         return bool(column.is_unique)
     return _count_ties(value_hashes(column)) == 0
 
@@ -171,18 +194,6 @@ def _is_unique(column: Vector) -> bool:
 def _count_ties(hashes: Hashes) -> int:
     ordered = np.sort(hashes)
     return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
-
-
-def _hashes_if_tied(vectors: Iterable[Vector]) -> Hashes | None:
-    """Return the rows' hashes, or None as soon as some columns show that few rows are equal."""
-    hashes = np.zeros(1, np.uint64)
-    numbers_first = sorted(vectors, key=lambda vector: vector.dtype.kind != "f")
-    for count, vector in enumerate(numbers_first, 1):
-        hashes = combined(hashes, value_hashes(vector))
-        is_due = count.bit_count() == 1 or count == len(numbers_first)  # after 1, 2, 4, ...
-        if is_due and _count_ties(hashes) < LEAST_REPEATED:
-            return None
-    return hashes
 
 
 def _one_of_each_unit(hashes: Hashes, units: Units) -> np.ndarray:

@@ -47,9 +47,14 @@ def value_hashes(column: Vector) -> Hashes:
         return scrambled(_words_of_numbers(np.asarray(column)))
     if getattr(dtype, "tz", None) is not None:
         return value_hashes(np.asarray(column, "datetime64[ns]"))
+    if getattr(dtype, "kind", None) == "f":  # pandas' nullable and sparse types
+        return value_hashes(column.to_numpy(float, na_value=np.nan))
     index, distinct = _factorized(column)
-    words = np.array([*map(_word_of_cell, distinct), _MISSING], np.uint64)
-    return scrambled(words)[index]
+    if set(map(type, distinct)) == {float}:
+        words = _words_of_numbers(np.array(distinct))
+    else:
+        words = np.array([*map(_word_of_cell, distinct)], np.uint64)
+    return scrambled(np.append(words, _MISSING))[index]
 
 
 def vectors_of(name: str, column: Vector) -> Iterator[tuple[str, Vector]]:

@@ -26,7 +26,8 @@ from seldojax.problems.task import Task
 from seldojax.tables.base_models import seeded
 from seldojax.tables.encoding import Encoder
 from seldojax.tables.files import TableFile
-from seldojax.tables.jobs import open_table, units_of_file
+from seldojax.tables.independence import TABLE_OPTIONS, require_independent_rows
+from seldojax.tables.jobs import open_table, unit_in
 from seldojax.tables.partition import generator_for
 from seldojax.tables.preparation import choose_features, prepare, weights_in, with_scores
 from seldojax.tables.requirements import Requirements
@@ -96,15 +97,11 @@ def table_problem(
     )
     model, scores = with_scores(model, given_scores)
     weight = weight and find(weight)
+    indexed = frame if isinstance(table, TableFile) else table
     if isinstance(table, TableFile):
-        units, unit = units_of_file(table, unit), find(unit) if isinstance(unit, str) else unit
-    else:
-        units = read_units([table], unit, len(frame), option="unit")
+        unit = unit_in(table, unit)
+    units = read_units([indexed], unit, len(frame), option="unit")
     identifiers = identifying_columns(frame, units, unit)
-    if units is not None:
-        order = generator_for([frame[target], pd.Series(units)], 0).permutation(len(frame))
-        firsts = order[np.unique(units[order], return_index=True)[1]]
-        frame = frame.iloc[firsts].reset_index(drop=True)
     metrics = {} if metrics is None else metrics
     if not isinstance(metrics, Mapping):
         raise InputError(f"metrics must map names to text or functions, not be {metrics!r}")
@@ -117,6 +114,12 @@ def table_problem(
         filled = [fill_blanks(each, dict.fromkeys(blanks_in(each), 0.5)) for each in texts]
         return Requirements.of(frame, check, filled, **options)
 
+    # Trials draw with replacement on purpose. But a table that `fit` refuses would mislead them.
+    require_independent_rows([indexed], requirements(given), unit, units, TABLE_OPTIONS)
+    if units is not None:
+        order = generator_for([frame[target], pd.Series(units)], 0).permutation(len(frame))
+        firsts = order[np.unique(units[order], return_index=True)[1]]
+        frame = frame.iloc[firsts].reset_index(drop=True)
     features, _ = choose_features(
         frame,
         check,

@@ -3,14 +3,21 @@
 from collections.abc import Sequence
 from functools import partial
 
+import jax
 import pandas as pd
 
-from seldojax.algorithm.independence import Options, require_independent, rows_meeting_conditions
+from seldojax.algorithm.independence import (
+    Options,
+    require_independent,
+    rows_meeting_conditions,
+    rows_selected,
+)
+from seldojax.data.chance import Mask
 from seldojax.data.split import Units
-from seldojax.tables.requirements import Requirements
+from seldojax.tables.requirements import PREDICTION, Requirements
 
-ESTIMATOR_OPTIONS = Options(unit="units", weight="sample_weight")
-TABLE_OPTIONS = Options(unit="unit", weight="weight")
+ESTIMATOR_OPTIONS = Options(unit="units", weight="sample_weight=")
+TABLE_OPTIONS = Options(unit="unit", weight="weight=COLUMN")
 
 
 def require_independent_rows(
@@ -34,4 +41,19 @@ def require_independent_rows(
         options=options,
         label=target,
         first_tested=first_tested,
+        selected=partial(_rows_of_a_perfect_model, needs),
     )
+
+
+def _rows_of_a_perfect_model(needs: Requirements) -> list[tuple[str, Mask]]:
+    """Return each measure's rows if every prediction is right.
+
+    Precision reads the rows that are predicted to be positive, and there is no model yet.
+    """
+    data = needs.table.data
+    measures = [measure for constraint in needs.constraints for measure in constraint.measures]
+    if needs.task.classes is None or needs.task.randomized:
+        return []
+    with jax.enable_x64(True):
+        perfect = data | {PREDICTION: data[needs.task.target].astype(float)}
+        return list(rows_selected(measures, None, perfect))

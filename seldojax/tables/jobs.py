@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 import jax
 import pandas as pd
 
-from seldojax.algorithm.certify import certify
+from seldojax.algorithm.certify import certify_columns
 from seldojax.algorithm.identifiers import identifying_columns, read_units
 from seldojax.algorithm.inputs import read_constraints
 from seldojax.algorithm.result import Report
 from seldojax.constraints.scores import refuse_scores
 from seldojax.constraints.table import Table
 from seldojax.data.joining import join
-from seldojax.data.split import SAFETY_FRACTION, Split, Units
+from seldojax.data.split import SAFETY_FRACTION, Split
 from seldojax.errors import InputError, suggestion
 from seldojax.tables.encoding import require_features, require_usable
 from seldojax.tables.features import holds_numbers
 from seldojax.tables.files import TableFile
 from seldojax.tables.fitting import Fit, fit_table
+from seldojax.tables.independence import TABLE_OPTIONS, require_independent_rows
 from seldojax.tables.partition import split_table
 from seldojax.tables.preparation import choose_features, weights_in, with_scores
 from seldojax.tables.requirements import (
@@ -90,9 +91,8 @@ def read_job(
     )
     if isinstance(unit, str):
         check([unit := find(unit)])
-    units = read_units(
-        [table if isinstance(table, pd.DataFrame) else frame], unit, len(frame), option="unit"
-    )
+    indexed = table if isinstance(table, pd.DataFrame) else frame
+    units = read_units([indexed], unit, len(frame), option="unit")
     features, reasons = choose_features(
         frame,
         check,
@@ -105,6 +105,7 @@ def read_job(
         categories=categories,
         advice="To fit without a column, pass --exclude.",
     )
+    require_independent_rows([indexed], needs, unit, units, TABLE_OPTIONS, own)
     named = (frame[name] for name in needs.table.columns)
     split = split_table(features, named, units, seed, safety_fraction, own)
     check([*scores])
@@ -155,10 +156,11 @@ def _joined(
     return frame, check
 
 
-def units_of_file(file: TableFile, unit: Any) -> Units | None:
+def unit_in(file: TableFile, unit: Any) -> Any:
+    """Return `unit`, or if it names a column, check that column and return the file's name."""
     if isinstance(unit, str):
         file.require_usable([unit := file.column(unit)])
-    return read_units([file.frame], unit, len(file.frame), option="unit")
+    return unit
 
 
 def certify_file(
@@ -206,15 +208,15 @@ def certify_file(
         if threshold is not None:  # its scores are no decisions yet
             source = {"predict": lambda theta, data: None}
         read_constraints(constraints, Table({}, columns), **source, **language)
-    units = units_of_file(file, unit)
-    report = certify(
+    report = certify_columns(
         file.frame[list(columns.named)],
+        file.frame,
         constraints,
         delta,
         prediction=predicted.name,
         method=method,
         threshold=threshold,
-        unit=False if units is None else units,
+        unit=unit_in(file, unit),
         **language,
     )
     return report, positive
