@@ -150,7 +150,7 @@ def test_an_unclear_date_is_refused_unless_it_is_declared_a_category(spelling, t
         read_table(path, text=["opened"]).require_usable(["opened"], features=True)
     with pytest.raises(sj.InputError, match=REFUSED[spelling]):
         sj.table_problem(table, "Mean_Squared_Error <= 1", task="regression", target="y")
-    categories = pd.concat([table[["opened"]]] * 3).astype("category")
+    categories = pd.concat([table[["opened"]]] * 11).astype("category")
     assert Encoder.fit(categories).width == table["opened"].nunique()
 
 

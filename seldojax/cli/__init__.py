@@ -16,6 +16,7 @@ from seldojax.errors import InputError
 BAD_INPUT = 2
 # The library's advice names Python arguments.
 _AS_OPTIONS = {
+    "pass positive= with it": "pass --positive LABEL",
     " positive= ": " --positive ",
     "pass target=": "pass --target",
     'pass predicts="probabilities"': "pass --predicts probabilities",
@@ -35,7 +36,12 @@ _AS_OPTIONS = {
     "pass limits=": "pass --limit",
     "pass force=True": "pass --force",
 }
-_AS_KEYS = {"pass unit=False": "set unit = false", "pass unit=": "set unit = "}  # of a TOML file
+# A sweep's settings are the keys of a TOML file.
+_AS_KEYS = {
+    "pass unit=False": "set unit = false",
+    "pass unit=": "set unit = ",
+    "pass positive= with it": 'set positive = "LABEL"',
+}
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (*tables.COMMANDS, *policies.COMMANDS, *oversight.COMMANDS, *experiments.COMMANDS):
