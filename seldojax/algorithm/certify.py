@@ -12,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from seldojax.algorithm.conclusion import make_report
 from seldojax.algorithm.constraint_bounds import depends_on_order
+from seldojax.algorithm.declared_ranges import refuse_ranges_from_values
 from seldojax.algorithm.evaluators import for_testing
 from seldojax.algorithm.identifiers import read_units
 from seldojax.algorithm.independence import require_independent_data
@@ -20,7 +21,6 @@ from seldojax.algorithm.methods import Method, as_method, note_on
 from seldojax.algorithm.per_row import moments_per_row
 from seldojax.algorithm.policies.certify import certify_policy
 from seldojax.algorithm.policies.logs import read_logs
-from seldojax.algorithm.proved import may_be_too_wide, too_wide
 from seldojax.algorithm.refutation import shown_broken
 from seldojax.algorithm.result import Report
 from seldojax.algorithm.safety import Evidence, Rules, examine
@@ -35,11 +35,10 @@ from seldojax.data.rows import Data, Rows, as_data, count_rows, take_rows
 from seldojax.data.split import Units, count_units
 from seldojax.data.theta import Theta
 from seldojax.errors import InputError, whole_number
-from seldojax.numerics.moments import Read, moments, read_chunk
+from seldojax.numerics.moments import Read, read_chunk
 from seldojax.tracing.compiling import compiled
 from seldojax.tracing.functions import read_together
 
-_CANDIDATE_SHARE = 10  # one row in this many shows whether a proved range is too wide to use
 _PASSES = 256  # over the rows; the betting bound does about as much arithmetic
 _ON_PROBABILITIES = (
     "The predictions are probabilities. This is a test of decisions drawn at random with them,"
@@ -204,6 +203,7 @@ def _test(
     method, seed = as_method(method), whole_number("seed", seed, 0, 2**32 - 1)
     spec = make_spec(None, constraints, deltas, method, theta=theta, data=data, counts=[rows])
     require_independent(constraints, theta, data)
+    refuse_ranges_from_values(constraints, theta, data)
     spec, theta, count = for_testing(spec), jax.tree.leaves(theta), count_units(units)
     order: Any = slice(None)
     if depends_on_order(spec) or units is not None:
@@ -225,13 +225,7 @@ def _test(
 
 @compiled
 def _report(spec: Spec, theta: Theta, rows: Rows) -> tuple[Report, Evidence]:
-    wide, start = None, None
-    if may_be_too_wide(spec):
-        start = rows.count // _CANDIDATE_SHARE
-        if rows.units is not None:
-            start = jnp.searchsorted(rows.units, rows.units[start])
-        wide = too_wide(spec, moments(_reader(spec, theta), replace(rows, stop=start)))
-    evidence = examine(spec, theta, rows, Rules(wide), start=start)
+    evidence = examine(spec, theta, rows, Rules())
     return make_report(spec, evidence, rows.count), evidence
 
 

@@ -34,13 +34,14 @@ _AFFIX = (
     "[a-z]|left|right|old|new|orig|original|raw|clean|cleaned|anon|anonymi[sz]ed|masked|"
     "pseudo|pseudonymi[sz]ed|hash|hashed|md 5|sha|sha [0-9]+|enc|encoded|encrypted|str|int|fk|pk"
 )
+_CONTACT = "e ?mail( address)?|full ?name|(tele)?phone ?(no|nr|number)"
 _SUFFIXES = rf"( ({_AFFIX}|\d+))*"
 _HOLDERS_ID = rf"({_HOLDER}|national)s? ?(\d+ )?({_ID})|({_ID}) ?({_HOLDER})|ssn|mrn|usubjid"
 _IDENTIFIER = re.compile(rf"(.* )?({_HOLDERS_ID}){_SUFFIXES}|{_ID}|pid")
 # These also name flags and categories, such as whether someone is a student.
 _PERHAPS_IDENTIFIER = re.compile(
     rf"(.* )?({_HOLDER}|passport|social security) ?({_NUMBER}){_SUFFIXES}"
-    rf"|(({_AFFIX}) )*(({_PERSON})( ?name)?|e ?mail( address)?|{_ID}|pid)( ({_AFFIX}))*"
+    rf"|(({_AFFIX}) )*(({_PERSON})( ?name)?|{_CONTACT}|{_ID}|pid)( ({_AFFIX}))*"
     rf"|.*({_PERSON}) ?({_ID}){_SUFFIXES}"
     rf"|(.* )?({_HOLDERS_ID})( .*|hash|hashed)"
 )

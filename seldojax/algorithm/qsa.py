@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from seldojax.algorithm.declared_ranges import refuse_ranges_from_columns, refuse_ranges_from_values
 from seldojax.algorithm.engine import is_on_host, run, select
 from seldojax.algorithm.evaluators import Traced, evaluator_for
 from seldojax.algorithm.identifiers import read_units
@@ -141,6 +142,10 @@ def qsa(
     )
     if constraint_data:
         require_separable(evaluator.spec, units, sizes)
+    if isinstance(evaluator, Traced) and not constraint_data:
+        refuse_ranges_from_values(constraints, theta, data)
+    elif not is_traced(data):
+        refuse_ranges_from_columns(constraints, data)
     is_policy = isinstance(f_hat, PolicyReturn)
     require_independent_data(
         table,

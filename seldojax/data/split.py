@@ -25,6 +25,7 @@ class Split(NamedTuple):
     searched: Any  # the candidate rows in random order, with as many for each unit
     units: Units | None = None  # of the safety rows
     unit_count: int | None = None  # on both sides
+    searched_units: Units | None = None  # of the searched rows, with gaps in their numbers
 
     @property
     def rows(self) -> Any:
@@ -102,4 +103,5 @@ def split_in_order(
     starts = np.cumsum(sizes, axis=0) - sizes
     evenly = candidate[starts + np.arange(round(sizes.mean())) % sizes].ravel()
     tested = (place[safety] - cut).astype(np.int32)
-    return Split(candidate, safety, rng.permutation(evenly), tested, len(order))
+    searched = rng.permutation(evenly)
+    return Split(candidate, safety, searched, tested, len(order), units[searched])

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from seldojax.algorithm.declared_ranges import refuse_ranges_from_columns
 from seldojax.algorithm.engine import run, select
 from seldojax.algorithm.evaluators import Traced, examine_values, test_on_host
 from seldojax.algorithm.inputs import choose_search, labels_of, read_constraints
@@ -64,6 +65,7 @@ def fit_table(
     `weights` has one for each row, or only for the candidate rows if those come first.
     """
     require_features(features)
+    refuse_ranges_from_columns(needs.constraints, needs.table.data)
     method, model = as_method(method), as_model(model)
     require_scores(features, model.columns if isinstance(model, Scores) else ())
     scored = None if weights is None or len(weights) < len(features) else weights[split.safety]

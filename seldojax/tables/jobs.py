@@ -1,6 +1,7 @@
 """Fitting and certifying on a file, whose faults are reported by column and line."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ from seldojax.tables.files import TableFile
 from seldojax.tables.fitting import Fit, fit_table
 from seldojax.tables.independence import TABLE_OPTIONS, require_independent_rows
 from seldojax.tables.partition import split_table
+from seldojax.tables.percentages import fitted_to_file
 from seldojax.tables.preparation import choose_features, weights_in, with_scores
 from seldojax.tables.requirements import (
     NamedColumns,
@@ -44,7 +46,8 @@ def fit_file(file: TableFile, constraints: Any, delta: Any, **options: Any) -> F
     features, needs, split, settings = read_job(file, constraints, **options)
     for each in {file, options.get("safety_file") or file}:
         each.forget_cells()
-    return fit_table(features, needs, delta, split, **settings)
+    fit = fit_table(features, needs, delta, split, **settings)
+    return fit if fit.model is None else replace(fit, model=fitted_to_file(fit.model, file))
 
 
 def read_job(

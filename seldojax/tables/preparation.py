@@ -125,11 +125,12 @@ def prepare(
             raise InputError("The weights are zero in all of the candidate rows")
         weights = weights / weights.max()
         weights /= weights.mean()
-    encoder = Encoder.fit(table, tame=wants_tame_features(model, task))
+    units = None if split is None else split.searched_units
+    encoder = Encoder.fit(table, tame=wants_tame_features(model, task), units=units)
     x = encoder.encode(table)
     if isinstance(model, BaseModel):
         assert split is not None
-        rows = CandidateRows(table, x, known, weights, _folds(split), needs, seed)
+        rows = CandidateRows(table, x, known, weights, _folds(split), needs, seed, units)
         (stack, x), model = fit_stack(model, rows), linear()
     learner = Learner.of(model, task, x, known[task.target], l2=l2, seed=seed)
     blank = FittedModel(
