@@ -57,8 +57,10 @@ def test_the_joint_test_passes_where_intervals_cannot_and_says_so():
     lines = repr(report).splitlines()
     assert lines[0].startswith("Certified")
     assert lines[3].split() == [
-        "-0.09111",
-        f"{report.upper_bounds[0]:.4g}",
+        f"{4 / 450:.4g}",
+        "at",
+        "most",
+        f"{0.1 + report.upper_bounds[0]:.4g}",
         "0.05",
         "exact",
         "holds",

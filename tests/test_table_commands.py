@@ -120,16 +120,17 @@ def test_a_missing_target_or_group_is_reported_by_column_and_line(run, column):
         (["fit", "loans.csv", *FIT, "--delta", "0.1", "--delta", "0.1"], "one for each"),
         (["predict", "loans.csv", "loans.csv", "--out", "out"], "not a seldojax model"),
         (["predict", "absent", "loans.csv", "--out", "out"], "Cannot read absent"),
-        (["predict", "model", "loans.csv", "--out", "model"], "is a model, so it is kept"),
+        (["predict", "model", "loans.csv", "--out", "model"], "a model file, so it is kept"),
         (["predict", "model", "loans.csv", "--out", "loans.csv"], "it is the input"),
-        (["certify", "flags.csv", *CERTIFY, "--target", "repaid"], "say with --positive"),
+        (["certify", "flags.csv", *CERTIFY, "--target", "rating"], "say with --positive"),
         (["certify", "flags.csv", *CERTIFY, "--constraint", "ACC >= 0.5"], "pass --target"),
         (["certify", "loans.csv", *CERTIFY], "no column 'prediction'"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_lost(run, tmp_path, arguments, message):
     run("fit", "loans.csv", *FIT)
-    TABLE.assign(prediction=TABLE.index % 2).to_csv("flags.csv", index=False)
+    rating = TABLE["repaid"].map({"yes": "good", "no": "bad"})
+    TABLE.assign(prediction=TABLE.index % 2, rating=rating).to_csv("flags.csv", index=False)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     status, _, error = run(*arguments)
     assert status == 2

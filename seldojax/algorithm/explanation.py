@@ -163,7 +163,7 @@ def _why_too_few(report: Findings) -> Iterator[str]:
     count = report.measured.count[smallest]
     if count >= LEAST_ROWS and refused.size:
         yield (
-            f"In {printable(report.labels[owner].text)}, one or two values make up most of the"
+            f"In {printable(report.labels[owner].text)}, a few values make up most of the"
             " variance. A tail so heavy supports no bound without a range."
         )
     else:

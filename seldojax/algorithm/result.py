@@ -121,6 +121,9 @@ class Result(Report):
             return Moments(blank(moments.mean, measures), blank(moments.sd, measures), count)
 
         trace = self.trace
+        if trace is not None:
+            means = None if trace.means is None else blank(trace.means, measures)
+            trace = trace._replace(estimates=blank(trace.estimates, constraints), means=means)
         return replace(
             self,
             estimates=blank(self.estimates, constraints),
@@ -128,7 +131,7 @@ class Result(Report):
             rows_needed=blank(self.rows_needed, constraints),
             measured=blank_moments(self.measured),
             per_row=self.per_row and blank_moments(self.per_row),
-            trace=trace and trace._replace(estimates=blank(trace.estimates, constraints)),
+            trace=trace,
         )
 
     def solution_or(self, fallback: Theta) -> Theta:

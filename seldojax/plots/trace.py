@@ -5,14 +5,19 @@ from textwrap import shorten
 from typing import Any
 
 import jax
+import numpy as np
 from matplotlib.axes import Axes
 
+from seldojax.algorithm.candidates import Trace
 from seldojax.algorithm.result import Result
+from seldojax.algorithm.withholding import WITHHELD
 from seldojax.errors import InputError, printable
 
 
 def plot_trace(result: Result, axes: Sequence[Axes] | None = None) -> Sequence[Axes]:
-    """The loss and each g on the candidate rows, step by step. Dots mark the ladder's rungs.
+    """Plot the loss and each constraint's measure on the candidate rows, step by step.
+
+    Dots mark the ladder's rungs, and dotted lines the limits.
 
     Args:
         result: of one fit by the gradient search, such as an estimator's `result_`.
@@ -36,11 +41,34 @@ def plot_trace(result: Result, axes: Sequence[Axes] | None = None) -> Sequence[A
     trace, (loss, constraints) = jax.device_get(result.trace), axes
     style: dict[str, Any] = {"marker": "o", "markersize": 3.5, "markevery": trace.rungs.tolist()}
     loss.plot(trace.steps, trace.loss, color="0.15", **style)
-    lines = constraints.plot(trace.steps, trace.estimates, **style)
-    constraints.axhline(0, color="0.25", linestyle=":", linewidth=1.1)
     loss.set_ylabel("Loss")
-    constraints.set(xlabel="Steps", ylabel="g, which is safe below 0")
-    names = [shorten(printable(label.text), 80) for label in result.labels]
+    lines = []
+    names = []
+    for at, (label, reading) in enumerate(zip(result.labels, result.readings, strict=True)):
+        (line,) = constraints.plot(trace.steps, _course(result, trace, at), **style)
+        for limit in (reading.at_least, reading.at_most):
+            if limit is not None:
+                constraints.axhline(limit, color=line.get_color(), linestyle=":", linewidth=1.1)
+        name = shorten(printable(label.text), 80)
+        if result.withheld_constraints[at]:
+            name += f" ({WITHHELD})"
+        elif reading.sides:
+            name += f" ({reading.between})"
+        lines.append(line)
+        names.append(name)
+    # An estimator that was pickled before 0.3.0 has only g.
+    shown = "g, which is safe below 0" if trace.means is None else "Measure and its limit"
+    constraints.set(xlabel="Steps", ylabel=shown)
     for text in constraints.legend(lines, names, frameon=False).get_texts():
         text.set_parse_math(False)
     return axes
+
+
+def _course(result: Result, trace: Trace, at: int) -> np.ndarray:
+    """Compute what constraint `at` limits, in each round of the search."""
+    if result.withheld_constraints[at]:
+        return np.full(len(trace.steps), np.nan)
+    if trace.means is None:
+        return np.asarray(trace.estimates[:, at])
+    rounds = zip(trace.estimates[:, at], trace.means[:, result.measure_slices[at]], strict=True)
+    return np.array([result.labels[at].read(g, means).value for g, means in rounds], float)
