@@ -31,6 +31,7 @@ _AS_OPTIONS = {
     "pass exact_probabilities=True": "pass --exact-probabilities",
     "pass reward_range=": "pass --reward-range",
     "pass other_rewards=": "pass --other-reward",
+    "pass weight=": "pass --weight ",
     "pass episode=": "pass --episode",
     "pass horizon=": "pass --horizon",
     "pass limits=": "pass --limit",
@@ -40,6 +41,7 @@ _AS_OPTIONS = {
 _AS_KEYS = {
     "pass unit=False": "set unit = false",
     "pass unit=": "set unit = ",
+    "pass weight=": "set weight = ",
     "pass positive= with it": 'set positive = "LABEL"',
 }
 
