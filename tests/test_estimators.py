@@ -186,7 +186,8 @@ def test_idle_columns_are_harmless_and_explained(classifier):
 def test_columns_are_matched_by_name_and_categories_in_any_case(classifier):
     moved = X[["region", "debt", "income"]].assign(region=" " + X["region"].str.upper(), extra=None)
     np.testing.assert_array_equal(classifier.predict(moved), classifier.predict(X))
-    chances = [classifier.predict_proba(X.assign(region=r))[:, 1] for r in ("north", "new", "west")]
+    batches = [X.assign(region=region) for region in ("north", "new", "west")]
+    chances = [classifier.predict_proba(x, allow_uncovered=True)[:, 1] for x in batches]
     assert np.all(np.diff(chances, axis=0) > 0)
 
 

@@ -1,7 +1,6 @@
 """What the regressor and the classifier share: reading arguments, fitting, and their state."""
 
 import os
-import warnings
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -16,7 +15,12 @@ from seldojax.algorithm.identifiers import identifying_columns, read_units
 from seldojax.data.alignment import require_same_order
 from seldojax.data.split import SAFETY_FRACTION, Units
 from seldojax.errors import InputError, NoSolutionFound, whole_number
-from seldojax.estimators.identities import drops_column, stand_in, with_stand_ins
+from seldojax.estimators.identities import (
+    drops_column,
+    stand_in,
+    warn_of_real_values,
+    with_stand_ins,
+)
 from seldojax.models import Estimator, as_model, linear
 from seldojax.tables.arguments import (
     Columns,
@@ -230,13 +234,7 @@ class SeldonianEstimator(BaseEstimator):
         save_model(model, path)
 
     def __getstate__(self) -> dict[str, Any]:
-        held = [name for name, x in vars(self).get("identifiers_", {}).items() if x != stand_in(x)]
-        if held:
-            warnings.warn(
-                f"This estimator was fitted by an earlier seldojax, and its pickle holds one row's"
-                f" value of {', '.join(map(repr, held))}. Fit it again before you share it.",
-                stacklevel=2,
-            )
+        warn_of_real_values(getattr(self, "identifiers_", {}))
         state = dict(super().__getstate__())
         if "summary_" in state:
             state["summary_"] = self.summary_.without_small_groups()
@@ -300,10 +298,10 @@ class SeldonianEstimator(BaseEstimator):
                 given = as_sensitive(sensitive, len(features))
                 groups = pd.DataFrame(dict(features.items()) | dict(given.items()))
             require_covered(model.certificate, groups)
-        with advising_on_new_categories():
-            self._preprocessor_types.require_familiar(
-                self._without_identities(features), allow_new=allow_uncovered
-            )
+        if self._preprocessor_types.levels:
+            anonymous = self._without_identities(features)
+            with advising_on_new_categories():
+                self._preprocessor_types.require_familiar(anonymous, allow_new=allow_uncovered)
         rows = self._preprocessed(features)
         return model.checked_outcomes(rows, chances=chances, allow_new=allow_uncovered)
 

@@ -1,5 +1,8 @@
 """Stand-ins for the columns that identify people, which a pipeline may name but must not read."""
 
+import warnings
+from datetime import date
+
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
@@ -10,6 +13,8 @@ def stand_in(value: object) -> object:
     """Return a value of the same kind that is nobody's. The text also converts to a number."""
     if isinstance(value, pd.Timestamp):
         return pd.Timestamp(0, tz=value.tz)
+    if isinstance(value, date):
+        return type(value)(1970, 1, 1)
     return 0 if pd.api.types.is_number(value) else "0"
 
 
@@ -23,6 +28,17 @@ def with_stand_ins(features: pd.DataFrame, stand_ins: dict[str, object]) -> pd.D
         for name, value in stand_ins.items()
     }
     return pd.DataFrame(dict(features.items()) | constants)
+
+
+def warn_of_real_values(stand_ins: dict[str, object]) -> None:
+    """Warn of a real row's identifiers, which a pickle before version 3 may still need."""
+    real = [name for name, x in stand_ins.items() if not pd.isna(x) and x != stand_in(x)]
+    if real:
+        warnings.warn(
+            "This estimator was fitted by an earlier seldojax, and its pickle holds one row's"
+            f" value of {', '.join(map(repr, real))}. Fit it again before you share it.",
+            stacklevel=3,
+        )
 
 
 def drops_column(reader: object, name: str) -> bool:

@@ -100,9 +100,9 @@ class ColumnTypes:
         """Refuse a recoded column, which `apply` would quietly turn into rare values or blanks."""
         for levels in self.levels:
             if levels.known.name in table:
-                filled = table[levels.known.name]
-                positions = levels.known.values(filled)
-                require_known(levels.known, filled, positions, allow_new=allow_new)
+                column = table[levels.known.name]
+                positions = levels.known.values(column)
+                require_known(levels.known, column, positions, allow_new=allow_new)
 
 
 def fit_without_rare_names(

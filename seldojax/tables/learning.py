@@ -161,11 +161,15 @@ def _tail(shares: np.ndarray, size: float) -> tuple[float, ...]:
 def _shared_quantiles(values: np.ndarray, levels: list[float]) -> list[float]:
     """Average the values around each quantile, since a quantile itself is one person's value."""
     ordered = np.sort(values)
-    count = min(LEAST_ROWS_TO_NAME, len(values))
-    starts = [round(level * (len(values) - count)) for level in levels]
-    windows = [ordered[start : start + count] for start in starts]
-    # Measured from the first, equal values average to exactly themselves.
-    return [float(window[0] + np.mean(window - window[0])) for window in windows]
+    last = len(values) - 1
+    averages = []
+    for level in levels:
+        middle = round(level * last)
+        reach = min(LEAST_ROWS_TO_NAME // 2, middle, last - middle)
+        window = ordered[middle - reach : middle + reach + 1]
+        # Measured from the first, equal values average to exactly themselves.
+        averages.append(float(window[0] + np.mean(window - window[0])))
+    return averages
 
 
 def _refuse_numbers_as_text(name: str, distinct: list[str]) -> None:
