@@ -5,6 +5,7 @@ to what a function here computes, or to its name, makes the samples useless.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -221,6 +222,9 @@ SWEEPS = {
     "table": sweep_of_table,
     "policy": sweep_of_policy,
     "own_code": sweep_of_own_code,
+    "classic_table": partial(sweep_of_table, methods=["classic"], grid={"gap": [0.3]}),
+    "classic_policy": partial(sweep_of_policy, methods=["classic"]),
+    "classic_own_code": partial(sweep_of_own_code, methods={"mine": sj.methods.Classic(1.5)}),
 }
 
 

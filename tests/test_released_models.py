@@ -73,6 +73,7 @@ def test_a_model_file_still_refuses_a_group_that_it_does_not_cover():
         model.predict(ROWS.assign(sex="X"))
 
 
+@pytest.mark.filterwarnings("ignore:This estimator was fitted by an earlier seldojax")
 @pytest.mark.parametrize("again", [False, True], ids=["as stored", "pickled again"])
 @pytest.mark.parametrize("name", PICKLES)
 def test_a_pickled_estimator_gives_the_same_answers(name, again):

@@ -127,7 +127,7 @@ def test_a_finished_folder_gives_its_table_and_answers_no_other_question(kind, t
 
 
 def test_a_folder_notices_that_a_users_method_has_changed(tmp_path):
-    _, repeat = opened("unfinished", "own_code", tmp_path)
+    _, repeat = opened("finished", "own_code", tmp_path)
     with pytest.raises(sj.InputError, match="differs in: method settings"):
         repeat(methods={"mine": code.Cautious(widths=1.3)})
 
@@ -141,9 +141,22 @@ def test_plot_redraws_a_finished_folder(tmp_path):
     assert (folder / "sheet.png").read_bytes().startswith(b"\x89PNG")
 
 
+# An algorithm behind each of these has been revised since, so they take no more trials.
+REVISED = ["sampler", "table", "policy", "own_code"]
+
+
+@pytest.mark.parametrize("kind", REVISED)
+def test_an_unfinished_folder_of_a_revised_algorithm_is_refused_and_untouched(kind, tmp_path):
+    folder, repeat = opened("unfinished", kind, tmp_path)
+    before = contents(folder)
+    with pytest.raises(sj.InputError, match=r"an earlier algorithm.* with seldojax 0\.2\.0"):
+        repeat()
+    assert contents(folder) == before
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
-@pytest.mark.parametrize("kind", code.SWEEPS)
+@pytest.mark.parametrize("kind", [kind for kind in code.SWEEPS if kind not in REVISED])
 def test_an_unfinished_folder_is_finished_as_the_release_finished_it(kind, tmp_path):
     folder, repeat = opened("unfinished", kind, tmp_path)
     lines = []
