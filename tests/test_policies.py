@@ -66,7 +66,7 @@ def test_the_gridworlds_policy_is_better_and_the_report_says_by_how_much(logs):
     assert result.returns.estimated == pytest.approx(value, abs=0.15)
     assert result.returns.logged == pytest.approx(-0.249, abs=0.1)
     assert -0.25 <= result.solution.certificate["constraints"][0]["limit"] < value
-    for words in ("effective sample size", "certified limit", "Every probability is 1/4"):
+    for words in ("effective sample size", "at least", "Every probability is 1/4"):
         assert words in str(result)
 
 

@@ -105,6 +105,7 @@ def improve(
     """Find a better policy that keeps the constraints, or no solution (exit status 3)."""
     columns = _columns(locals())
     from seldojax.tables.improving import improve_frame
+    from seldojax.tables.percentages import fitted_to_file
     from seldojax.tables.storage import claim_policy_path, save_policy
 
     claim_policy_path(out := out.expanduser())
@@ -127,7 +128,7 @@ def improve(
         **columns,
     )
     if result.passed:
-        save_policy(result.solution, out)
+        save_policy(fitted_to_file(result.solution, file), out)
     written = f"The policy is in {printable(out)}" if result.passed else "No policy was written."
     report = result.unsafe_candidate.certificate
     print(json.dumps(report, indent=2) if as_json else f"{result}\n\n{written}")

@@ -20,6 +20,7 @@ from seldojax.algorithm.policies.spec import make_policy_spec
 from seldojax.algorithm.result import Report, Result
 from seldojax.constraints.table import Table
 from seldojax.data.arrays import to_host
+from seldojax.data.disclosure import LEAST_ROWS_TO_NAME
 from seldojax.data.split import LEAST_ROWS, SAFETY_FRACTION
 from seldojax.data.theta import as_theta, count_parameters, flatten, unflatten
 from seldojax.errors import InputError, suggestion
@@ -158,7 +159,7 @@ def improve_frame(
         raise InputError(f"Column {name!r} is known only after the action, so it is no feature")
     if len(logs.length) < LEAST_ROWS:
         raise InputError(f"The logs have {len(logs.length)} episodes, but a fit needs {LEAST_ROWS}")
-    units = check_logs(logs, unit, names)
+    logs, units = check_logs(logs, unit, names)
     starts = logs.starts
     table = frame[names].iloc[logs.rows]
     named = (starts[name] for name in logs.outcomes)
@@ -166,8 +167,12 @@ def improve_frame(
     own = places_of(logs.first[split.candidate], logs.length[split.candidate])
 
     learnt = table.iloc[own].astype("category") if model == "tabular" else table.iloc[own]
-    encoder = Encoder.fit(learnt, tame=True)
-    fixed = _states(encoder, learnt) if model == "tabular" and len(encoder.features) > 1 else []
+    # The policy's file names only what enough people have, however many steps each of them takes.
+    people = split.candidate if units is None else units[split.candidate]
+    people = np.repeat(people, logs.length[split.candidate])
+    encoder = Encoder.fit(learnt, tame=True, units=people)
+    combines = model == "tabular" and len(encoder.features) > 1
+    fixed = _states(encoder, learnt, people) if combines else []
     kept, action = _supported(logs, own)
     width = len(fixed[0]["bias"]) if fixed else encoder.width
     theta = as_theta(network.start(seed, width, len(kept)), "theta")
@@ -200,7 +205,7 @@ def improve_frame(
         as_json(result, logs),
     )
     policy = Policy(actions, encoder, layers, logs.logged_columns, certificate)
-    return replace(result, unsafe_candidate=policy)
+    return replace(result, unsafe_candidate=policy).without_small_groups()
 
 
 def as_json(report: Report, logs: Logs) -> dict[str, Any]:
@@ -211,6 +216,8 @@ def as_json(report: Report, logs: Logs) -> dict[str, Any]:
         bound = each["upper_bound"]
         each["limit"] = None if bound is None else constraint.limit.side(bound)
     estimated, logged, effective, _ = (float(x) if np.isfinite(x) else None for x in report.returns)
+    if report.withheld_measures.all():  # the logs themselves may be of only a few people
+        estimated = logged = None
     needed, gain = episodes_needed(report)
     return content | {
         "episodes": content["rows"],
@@ -255,11 +262,22 @@ def _supported(logs: Logs, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return kept, places[action]
 
 
-def _states(encoder: Encoder, table: pd.DataFrame) -> Layers:
+def _states(encoder: Encoder, table: pd.DataFrame, people: np.ndarray) -> Layers:
     """A layer with a unit for each common combination of categories, which is 1 if all match."""
     features: Any = encoder.features
     places = pd.DataFrame({at: each.values(table[each.name]) for at, each in enumerate(features)})
-    common = places[places.min(axis=1) >= 0].value_counts().head(MOST_FEATURES).sort_index().index
+    known = (places.min(axis=1) >= 0).to_numpy()
+    visitors = (
+        pd.Series(people, places.index)[known].groupby([places[at] for at in places]).nunique()
+    )
+    shared = visitors[visitors >= LEAST_ROWS_TO_NAME]
+    if shared.empty:
+        raise InputError(
+            "A tabular policy needs combinations of the features' values that at least"
+            f" {LEAST_ROWS_TO_NAME} candidate episodes share, and there are none. Use fewer"
+            " features, or the linear model."
+        )
+    common = shared.nlargest(MOST_FEATURES).sort_index().index
     matches = [
         np.arange(x.width)[:, None] == np.array(common.get_level_values(at))
         for at, x in enumerate(features)

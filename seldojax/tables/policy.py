@@ -11,6 +11,7 @@ from seldojax.errors import InputError
 from seldojax.models import Layers, Network
 from seldojax.numerics.softmax import SUM_TOLERANCE, softmax
 from seldojax.tables.encoding import Encoder, as_rows
+from seldojax.tables.familiarity import advising_on_new_categories
 from seldojax.tables.features import as_numbers
 from seldojax.tables.fitted import draw
 
@@ -38,16 +39,20 @@ class Policy:
         promises = "; ".join(each["constraint"] for each in self.certificate["constraints"])
         return f"<policy over {len(self.actions):,} actions, certified for: {promises}>"
 
-    def probabilities(self, table: Any) -> np.ndarray:
+    def probabilities(self, table: Any, *, allow_uncovered: bool = False) -> np.ndarray:
         """The chance of each action.
 
         Args:
             table: a frame with the features' columns, or a dict of one row's cells.
+            allow_uncovered: whether to act on a batch in which a new category has taken the place
+                of the known ones.
 
         Returns:
             A row of probabilities for each of the table's.
         """
-        rows = self.encoder.read(table := as_rows(table))
+        table = as_rows(table)
+        with advising_on_new_categories():
+            rows = self.encoder.read(table, allow_new=allow_uncovered)
         starts = range(0, max(len(rows), 1), _BLOCK_ROWS)
         with np.errstate(all="ignore"):
             blocks = (rows.features(at, at + _BLOCK_ROWS, np.float32) for at in starts)
@@ -60,17 +65,20 @@ class Policy:
             )
         return chances
 
-    def predict(self, table: Any, random_state: Any = None) -> np.ndarray:
+    def predict(
+        self, table: Any, random_state: Any = None, *, allow_uncovered: bool = False
+    ) -> np.ndarray:
         """Draw actions. The promise is about these draws, not about the likeliest action.
 
         Args:
-            table: as in `probabilities`.
+            table, allow_uncovered: as in `probabilities`.
             random_state: a seed or a NumPy generator. By default the draws are fresh.
 
         Returns:
             An action for each row.
         """
-        return np.array(self.actions)[draw(self.probabilities(table), random_state)]
+        chances = self.probabilities(table, allow_uncovered=allow_uncovered)
+        return np.array(self.actions)[draw(chances, random_state)]
 
     def _logged(self, table: Any) -> np.ndarray | None:
         if not self.logged_columns:

@@ -43,7 +43,7 @@ def certify_policy(
     named = columns_by_action(logs.table, pattern, logs.table.column(logs.outcomes[0]))
     chances = _probabilities(logs, named)
     method = as_method(method)
-    units = check_logs(logs, unit, policy=chances, policy_columns=list(named.values()))
+    logs, units = check_logs(logs, unit, policy=chances, policy_columns=list(named.values()))
     start: Any = np.zeros(1)
     asked = logs.rewards, logs.constraints, delta, method
     spec = make_policy_spec(None, *asked, theta=start, features=None)

@@ -6,16 +6,16 @@ copies, or wrong probabilities. A refusal only turns a result into none, so it m
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from seldojax.algorithm.identifiers import is_named_like_a_person, refuse_repeats
-from seldojax.algorithm.policies.context import likely_context, numbers_of
+from seldojax.algorithm.policies.context import Guess, guess_context, numbers_of
 from seldojax.algorithm.policies.copies import ADVICE, refuse_copied_episodes, refuse_copied_steps
-from seldojax.algorithm.policies.episodes import Steps, members, most_probability, places_of
+from seldojax.algorithm.policies.episodes import Steps, members, places_of
 from seldojax.algorithm.policies.evaluator import OffPolicy
 from seldojax.algorithm.policies.frequencies import Partition
 from seldojax.algorithm.policies.logs import Logs
@@ -43,8 +43,8 @@ def check_logs(
     features: Sequence[str] = (),
     policy: Float[np.ndarray, "steps actions"] | None = None,
     policy_columns: Sequence[str] = (),
-) -> Units | None:
-    """Raise an error if a table of logs would void the promise, or else give each episode's unit.
+) -> tuple[Logs, Units | None]:
+    """Raise an error if a table of logs would void the promise.
 
     Args:
         logs: what `read_logs` gave.
@@ -52,35 +52,32 @@ def check_logs(
         features: the columns that the policy sees.
         policy, policy_columns: the probabilities of a policy that was made elsewhere, and the
             names of the columns that hold them.
+
+    Returns:
+        The logs, with anything more that had to be assumed, and each episode's unit.
     """
     _refuse_copied_ranges(logs.rewards, logs.steps)
     units = logs.units(unit)
-    source = {str(key): logs.source[key] for key in logs.source}
     declared = [logs.table.column(name) for name in dict.fromkeys([*features, *logs.grouping])]
-    known = {}
-    for name in [*(column.name for column in declared), *(logs.context or ())]:
-        if (values := numbers_of(name, source[name])) is not None:
-            known[name] = values[logs.rows]
+    known = _known_before(logs, declared)
     if unit is not False:
-        groups = partial(_episodes_measured, logs.constraints, logs.groups_at_start)
-        refuse_repeats([logs.starts], units, groups, option="unit")
-        compared = {name: each for name, each in source.items() if name not in (logs.episode, unit)}
-        _refuse_copies(logs, compared, known, units)
-    guessed = {}
+        _require_independent(logs, known, policy_columns, unit, units)
+    guess = Guess({}, {})
     if logs.context is None:
-        excluded = {*known, *logs.outcomes, *logs.logged_columns, *policy_columns}
-        guessed = likely_context(logs, excluded | {logs.episode, unit})
-    require_right_probabilities(
+        excluded = {*logs.outcomes, *logs.logged_columns, *policy_columns, logs.episode, unit}
+        guess = guess_context(logs, known, excluded)
+    note = require_right_probabilities(
         logs.steps,
         logs.length,
         logs.actions,
         _described(known),
-        guessed=_described(guessed),
+        guessed=_described(guess.before),
+        doubtful=_described(guess.unknown),
         partitions=(each for column in declared for each in _partition(column, logs.rows)),
         units=units,
         policy=policy,
     )
-    return units
+    return replace(logs, assumption=f"{logs.assumption} {note}".strip()), units
 
 
 def check_episodes(
@@ -110,8 +107,8 @@ def check_episodes(
         groups = [(names[x], episodes.member[:, spec.groups.index(x)]) for x in names]
         refuse_repeats([data], units, lambda: groups, option="unit")
         if not spec.rewards.one_step:
-            hashes = row_hashes([features, steps.action, steps.rewards])
-            refuse_copied_episodes(hashes, most_probability(steps, actions), length, units)
+            states = row_hashes([np.zeros(len(features)), features])  # there may be no features
+            refuse_copied_episodes(steps, length, actions, states, units)
     known = {f"feature {at} (counting from 0)": column for at, column in enumerate(features.T)}
     for at, member in enumerate(episodes.member.T[1:], 1):
         known[f"group number {at} of the constraints"] = np.repeat(member, length)
@@ -131,48 +128,52 @@ def _measured_groups(constraints: Sequence[Constraint]) -> dict[Group, str]:
     return {x.fn.group: x.name for x in measures if isinstance(x.fn, Return) and x.fn.group}
 
 
-def _episodes_measured(
-    constraints: Sequence[Constraint], columns: Mapping[str, np.ndarray]
-) -> Iterator[tuple[str, Mask]]:
-    """Yield the episodes of each group that a constraint reads, from their `columns`."""
-    for group, name in _measured_groups(constraints).items():
-        yield name, members([group], columns, len(next(iter(columns.values()))))[:, 0]
+def _known_before(logs: Logs, declared: Sequence[Column]) -> dict[str, np.ndarray]:
+    """Return the features, the groups' columns and the context, as a number for each step."""
+    exact = {column.name: column.exact for column in declared}
+    known = {}
+    for key in logs.source:
+        name = str(key)
+        values = exact.get(name)
+        if values is None and name in (*exact, *(logs.context or ())):
+            values = numbers_of(name, logs.source[key])
+        if values is not None:
+            known[name] = values[logs.rows]
+    return known
 
 
-def _refuse_copies(
+def _require_independent(
     logs: Logs,
-    columns: Mapping[str, ArrayLike],
     known: Mapping[str, np.ndarray],
+    policy_columns: Sequence[str],
+    unit: str | bool | None,
     units: Units | None,
 ) -> None:
-    """Refuse copies among the table's rows, within its episodes and of whole episodes.
+    """Refuse people who repeat, and copies of episodes or of their steps."""
 
-    `columns` are the table's, and `known` those that were declared, in the order of the steps.
-    """
-    episode = np.empty(len(logs.rows), np.intp)
-    episode[logs.rows] = np.repeat(np.arange(len(logs.length)), logs.length)
+    def groups() -> Iterator[tuple[str, Mask]]:
+        for group, name in _measured_groups(logs.constraints).items():
+            yield name, members([group], logs.groups_at_start, len(logs.length))[:, 0]
 
-    def rows_measured() -> Iterator[tuple[str, Mask]]:
-        for name, mask in _episodes_measured(logs.constraints, logs.groups_at_start):
-            yield name, mask[episode]
-
-    owners = None if logs.episode is None else episode
-    refuse_copies(
-        {name: each for name, each in columns.items() if not is_named_like_a_person(name)},
-        advice=ADVICE,
-        units=owners if units is None else units[episode],
-        label=logs.rewards.names[0],
-        subsets=rows_measured,
-    )
+    refuse_repeats([logs.starts], units, groups, option="unit")
+    # The episodes' first steps are independent draws, like the rows of any table. Probabilities and
+    # costs mostly follow from the state and the action, and would make a few states look like many.
+    derived = {*logs.outcomes[2:], *logs.logged_columns, *policy_columns}
+    compared = {
+        str(key): column
+        for key, column in logs.starts.items()
+        if str(key) not in {*derived, logs.episode, unit} and not is_named_like_a_person(str(key))
+    }
+    what = "rows" if logs.episode is None else "episodes"
+    label = logs.rewards.names[0]
+    refuse_copies(compared, advice=ADVICE, units=units, label=label, subsets=groups, what=what)
     if logs.episode is None:
         return
-    steps = logs.steps
-    hashes = row_hashes([steps.action, steps.rewards, *known.values()])
-    counters = [name for name in columns if _STEP_NUMBER.fullmatch(name)]
-    refuse_copied_steps(
-        hashes, logs.length, {x: np.asarray(columns[x])[logs.rows] for x in counters}
-    )
-    refuse_copied_episodes(hashes, most_probability(steps, len(logs.actions)), logs.length, units)
+    states = row_hashes([np.zeros(len(logs.rows)), *known.values()])
+    numbered = (key for key in logs.source if _STEP_NUMBER.fullmatch(str(key)))
+    counters = {str(key): np.asarray(logs.source[key])[logs.rows] for key in numbered}
+    refuse_copied_steps(logs.steps, logs.length, states, counters)
+    refuse_copied_episodes(logs.steps, logs.length, len(logs.actions), states, units)
 
 
 def _described(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

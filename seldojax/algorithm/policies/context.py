@@ -7,15 +7,17 @@ the table's layout and names, and the argument `context` overrides it.
 """
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Mapping
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from seldojax.algorithm.policies.association import go_with
 from seldojax.algorithm.policies.logs import Logs
-from seldojax.algorithm.policies.predictability import sort_into_bins
 from seldojax.constraints.column import read_column
+from seldojax.data.names import words_in
 
 # The starts of words that name an outcome, or a part of the draw of the action.
 _FOLLOWS_THE_ACTION = re.compile(
@@ -23,54 +25,69 @@ _FOLLOWS_THE_ACTION = re.compile(
     r"|respon|click|open|visit(ed)?(?![a-z])|conver|purchas|bought|revenue|profit|spend|cost|dwell"
     r"|duration|done|termina|chosen|selected|shown|prob|propensit|explor|random)"
 )
+# Words for the past, which outweigh those, and words for what a person or a case is like.
 _EARLIER = re.compile(r"(?<![a-z])(pre(?![a-z])|prev|prior|past|last|before|baseline|histor)")
+_TRAIT = re.compile(
+    r"(?<![a-z])(age|sex|gender|race|ethnicity|country|region|city|language|education|married"
+    r"|device|platform|browser|tenure|recency|weekday|feature|covariate|context|x(?= \d))(?![a-z])"
+)
 _LEAST_STEPS = 20  # of an action, to call a column constant under it
 _SAMPLED_ROWS = 1000  # that show whether a column of text is an identifier
 _MOST_STEPS = 2**18  # on which a column is compared with the rewards; this limits the time
-_MOST_CATEGORIES = 32
-_QUANTILES = 4  # few, for the most power against a trend or a U shape
-_Z_ASSOCIATED = 3.1  # one unrelated column in a thousand is taken to go with a reward
 _LARGEST_DENOMINATOR = 20  # of the shares of a planned allocation, such as 2 : 1
 
 
-def likely_context(logs: Logs, excluded: set[str]) -> dict[str, np.ndarray]:
-    """Return the columns, but for those `excluded`, that probably came before the action.
+class Guess(NamedTuple):
+    """The table's other columns that go with a reward, with a number for each step.
 
-    Only columns that go with a reward are returned, since no others can bias a return.
+    No other column can bias a return.
     """
-    action = logs.steps.action
-    found = {}
-    outcomes = None
-    for name, column in _candidates(logs, excluded):
-        if (values := numbers_of(name, column)) is None:
+
+    before: dict[str, np.ndarray]  # probably known before the action
+    unknown: dict[str, np.ndarray]  # nothing shows when they were known
+
+
+def guess_context(logs: Logs, known: Mapping[str, np.ndarray], excluded: set[str]) -> Guess:
+    """Sort the columns that are neither `known` to precede the action nor `excluded`."""
+    some = np.s_[:: len(logs.rows) // _MOST_STEPS + 1]
+    action = logs.steps.action[some]
+    columns = {}
+    for key in logs.source:
+        name = str(key)
+        if name in known or name in excluded or _is_named_like_an_outcome(name):
             continue
-        values = values[logs.rows]
-        outcomes = _outcomes(logs) if outcomes is None else outcomes
-        some = np.s_[:: len(values) // _MOST_STEPS + 1]
-        bins = sort_into_bins(values[some], values[some], _MOST_CATEGORIES, _QUANTILES)
-        if _is_set_by_an_action(values[some], action[some]):
-            continue
-        if any(_goes_with(bins, outcome[some], action[some]) for outcome in outcomes):
-            found[name] = values
-    return found
+        values = numbers_of(name, logs.source[key])
+        if values is not None and not _is_set_by_an_action(values[logs.rows[some]], action):
+            columns[name] = values[logs.rows]
+    guess = Guess({}, {})
+    if not columns:
+        return guess
+    sampled = [values[some] for values in (*columns.values(), *known.values())]
+    outcomes = [outcome[some] for outcome in _outcomes(logs)]
+    matters = go_with(sampled, outcomes, action, tested=len(columns))
+    earlier = _placed_before_the_action(logs)
+    for name in compress(columns, matters):
+        named = _EARLIER.search(words_in(name)) or _TRAIT.search(words_in(name))
+        (guess.before if named or name in earlier else guess.unknown)[name] = columns[name]
+    return guess
 
 
-def _candidates(logs: Logs, excluded: set[str]) -> Iterator[tuple[str, Any]]:
-    """Yield the columns whose place and name suggest that they came before the action.
+def _is_named_like_an_outcome(name: str) -> bool:
+    words = words_in(name)
+    return bool(_FOLLOWS_THE_ACTION.search(words)) and not _EARLIER.search(words)
 
-    Logs are mostly written in the order of events, so these are the columns to the left of the
-    action and the rewards. Probabilities that were counted from the table afterwards have no claim
-    to be right, so then the columns on the right are suspected too.
+
+def _placed_before_the_action(logs: Logs) -> list[str]:
+    """Return the columns to the left of the action and the rewards, since logs follow events.
+
+    Probabilities that were counted from the table afterwards have no claim to be right, so then
+    every column is returned.
     """
-    names = {str(key): key for key in logs.source}
-    places = {name: place for place, name in enumerate(names)}
-    first_outcome = min(places[name] for name in logs.outcomes[: 1 + len(logs.rewards.names)])
-    last = len(names) if _are_the_actions_shares(logs) else first_outcome
-    for name in list(names)[:last]:
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-        follows = _FOLLOWS_THE_ACTION.search(words) and not _EARLIER.search(words)
-        if name not in excluded and not follows:
-            yield name, logs.source[names[name]]
+    names = [str(key) for key in logs.source]
+    if _are_the_actions_shares(logs):
+        return names
+    action_and_rewards = logs.outcomes[: 1 + len(logs.rewards.names)]
+    return names[: min(map(names.index, action_and_rewards))]
 
 
 def _are_the_actions_shares(logs: Logs) -> bool:
@@ -122,23 +139,3 @@ def _is_set_by_an_action(values: np.ndarray, action: Int[np.ndarray, " steps"]) 
     other = one_value[action]
     differs = (values != other) & ~(np.isnan(values) & np.isnan(other))
     return bool(np.any((np.bincount(action, differs) == 0) & (steps >= _LEAST_STEPS)))
-
-
-def _goes_with(bins: np.ndarray, outcome: np.ndarray, action: Int[np.ndarray, " steps"]) -> bool:
-    """Say whether the outcome's mean differs between the bins, among steps with the same action.
-
-    This is an analysis of variance, with the outcome standardised for each action. Its chi-squared
-    statistic is turned into a normal one by the cube root of Wilson and Hilferty (1931).
-    """
-    steps = np.maximum(np.bincount(action), 1)
-    centred = outcome - (np.bincount(action, outcome) / steps)[action]
-    deviations = np.sqrt(np.bincount(action, centred**2) / steps)
-    standardised = centred / np.maximum(deviations, 1e-12)[action]
-    cells = action * _MOST_CATEGORIES + bins
-    counts = np.bincount(cells)
-    freedom = np.count_nonzero(counts) - np.count_nonzero(np.bincount(action))
-    if freedom == 0:
-        return False
-    statistic = np.sum(np.bincount(cells, standardised) ** 2 / np.maximum(counts, 1))
-    variance = 2 / (9 * freedom)
-    return bool(np.cbrt(statistic / freedom) > 1 - variance + _Z_ASSOCIATED * np.sqrt(variance))

@@ -1,19 +1,23 @@
 """Refusing logs whose episodes or steps were copied.
 
 Episodes of a few discrete columns are often alike by chance, step by step, so the check for copied
-rows says little about them. But logs have an exact yardstick: another episode repeats a given one
-with a chance of at most the product of its actions' probabilities.
+rows says little about them. But logs have an exact yardstick. Two independent episodes that have
+been the same so far take the same action next only as often as its probability says, and copies
+always do. So bet on that, as `predictability.py` explains.
 """
 
 from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from numpy.typing import ArrayLike
 
-from seldojax.data.chance import LEAST_REPEATED, multiplied_rows
+from seldojax.algorithm.policies.episodes import Steps, most_probability, times_of
+from seldojax.algorithm.policies.predictability import bets_won
+from seldojax.algorithm.policies.propensities import shuffled_steps
+from seldojax.data.chance import multiplied_rows
 from seldojax.data.copies import TOLERATED_DESIGN_EFFECT
-from seldojax.data.hashing import Hashes, combined, value_hashes
+from seldojax.data.hashing import Hashes, combined, row_hashes, value_hashes
 from seldojax.data.split import Units
 from seldojax.errors import InputError
 
@@ -21,45 +25,59 @@ ADVICE = (
     "Remove the copies. To count episodes that belong together once, pass unit= with their"
     " identifier. If the episodes are independent draws, pass unit=False."
 )
-# An episode is unlikely if fewer twins than this are expected of it in the whole log. Such twins
-# then make up a fiftieth of those that it takes to be refused.
-_UNLIKELY_TWINS = 1e-3
+# A history that more earlier episodes share is common by chance, and bets on it only add noise.
+_MOST_TWINS = 2
 
 
 def refuse_copied_episodes(
-    hashes: Hashes,
-    probability: Float[np.ndarray, " steps"],
+    steps: Steps,
     length: Int[np.ndarray, " episodes"],
+    actions: int,
+    states: Hashes,
     units: Units | None,
 ) -> None:
-    """Raise an error if enough unlikely episodes occur twice to make a bound too narrow.
+    """Raise an error if too many episodes are equal for chance, and enough of them to matter.
 
-    `hashes` stand for the steps, and `probability` is that of each logged action. Copies within
-    one unit are harmless.
+    `states` stand for what was known before each action. Copies within one unit are harmless.
     """
-    first = np.cumsum(length) - length
-    time = np.arange(len(hashes)) - np.repeat(first, length)
-    whole = np.add.reduceat(combined(hashes, value_hashes(time)), first)
-    episodes = np.arange(len(length))
-    if units is not None:
-        episodes = np.sort(np.unique(combined(whole, value_hashes(units)), return_index=True)[1])
-    _, earliest, counts = np.unique(whole[episodes], return_index=True, return_counts=True)
-    distinct = episodes[earliest]
-    twins = len(episodes) * np.exp(np.add.reduceat(np.log(probability), first))[distinct]
-    copied = ((twins < _UNLIKELY_TWINS) | multiplied_rows(counts)) & (counts > 1)
-    design_effect = 1 + counts[copied] @ (counts[copied] - 1) / len(episodes)
-    if copied.sum() >= LEAST_REPEATED and design_effect > TOLERATED_DESIGN_EFFECT:
-        equal = episodes[whole[episodes] == whole[distinct[copied].min()]]
+    order, length = shuffled_steps(steps, length, units)
+    time = times_of(length)
+    action = steps.action[order]
+    before = combined(value_hashes(time), states[order])
+    whole_step = combined(before, row_hashes([action, steps.rewards[order]]))
+    counts = np.unique(np.add.reduceat(whole_step, np.flatnonzero(time == 0)), return_counts=True)[
+        1
+    ]
+    if counts @ counts <= TOLERATED_DESIGN_EFFECT * len(length):
+        return
+    earlier_steps = np.cumsum(whole_step) - whole_step  # sums of hashes wrap around
+    history = combined(earlier_steps - np.repeat(earlier_steps[time == 0], length), before)
+    step, twin = _earlier_twins(history)
+    winnings = (action[step] == action[twin]) / most_probability(steps, actions)[order[step]] - 1
+    if multiplied_rows(counts).all() or bets_won([winnings])[0]:
         raise InputError(
-            "Some episodes are copies of each other: far more are equal in every step than the"
-            f" logged probabilities explain, such as episodes {equal[0]:,} and {equal[1]:,}"
-            " (counting from 0). Copies are not independent, and would pass a test that the real"
-            f" logs fail. {ADVICE}"
+            f"Some episodes are copies of each other: {len(length):,} of them have only"
+            f" {len(counts):,} different courses, which is far fewer than the logged probabilities"
+            " explain. Copies are not independent, and would pass a test that the real logs fail."
+            f" {ADVICE} If there are no copies, the logged probabilities are wrong."
         )
 
 
+def _earlier_twins(history: Hashes) -> tuple[np.ndarray, np.ndarray]:
+    """Return the steps whose history is a rare one that occurred before, and where it last did."""
+    alike = np.argsort(history, kind="stable")
+    starts = np.flatnonzero(np.r_[True, np.diff(history[alike]) != 0])
+    twins = times_of(np.diff(starts, append=len(history)))
+    places = np.flatnonzero((twins > 0) & (twins <= _MOST_TWINS))
+    places = places[np.argsort(alike[places])]
+    return alike[places], alike[places - 1]
+
+
 def refuse_copied_steps(
-    hashes: Hashes, length: Int[np.ndarray, " episodes"], counters: Mapping[str, ArrayLike]
+    steps: Steps,
+    length: Int[np.ndarray, " episodes"],
+    states: Hashes,
+    counters: Mapping[str, ArrayLike],
 ) -> None:
     """Raise an error if steps were written twice within their episodes, as a join may leave them.
 
@@ -67,8 +85,8 @@ def refuse_copied_steps(
     chance, and only logs in which every step is multiplied are refused.
     """
     episode = value_hashes(np.repeat(np.arange(len(length)), length))
-    steps = combined(episode, hashes)
-    counts = np.unique(steps, return_counts=True)[1]
+    hashes = combined(states, row_hashes([steps.action, steps.rewards]))
+    counts = np.unique(combined(episode, hashes), return_counts=True)[1]
     found = None
     # Episodes that each keep to one step throughout, for a fixed horizon, are no copies.
     if len(counts) > len(length) and multiplied_rows(counts).all():
@@ -77,9 +95,9 @@ def refuse_copied_steps(
         numbers = combined(episode, value_hashes(column))
         distinct = len(np.unique(numbers))
         # If unequal steps share a value, the column is no count of the steps.
-        if len(length) < distinct == len(np.unique(combined(numbers, hashes))) < len(steps):
+        if len(length) < distinct == len(np.unique(combined(numbers, hashes))) < len(hashes):
             found = (
-                f"{len(steps) - distinct:,} steps repeat another of their episode, with the same"
+                f"{len(hashes) - distinct:,} steps repeat another of their episode, with the same"
                 f" value in column {name!r}"
             )
     if found:

@@ -72,6 +72,11 @@ def places_of(first: np.ndarray, length: np.ndarray) -> Int[np.ndarray, " steps"
     return np.repeat(first - (np.cumsum(length) - length), length) + np.arange(length.sum())
 
 
+def times_of(length: Int[np.ndarray, " episodes"]) -> Int[np.ndarray, " steps"]:
+    """Return each step's number within its episode, from 0."""
+    return places_of(np.zeros_like(length), length)
+
+
 def most_probability(steps: Steps, actions: int) -> Float[np.ndarray, " steps"]:
     """Return the most that the probability of each logged action can have been."""
     if steps.logged is None:

@@ -43,7 +43,12 @@ class OffPolicy:
         if split.units is not None:  # a unit's first episode is a random one of them
             safety = safety[np.unique(split.units, return_index=True)[1]]
         spec = replace(self.spec, pinned_method=None, l2=None)
-        return _test(spec, ladder, self.episodes.take(safety), split.rows, self.fault)
+        result, rung = _test(spec, ladder, self.episodes.take(safety), split.rows, self.fault)
+        if split.units is not None:
+            every_episode = self.episodes.take(split.safety)
+            per_row = _measure(spec, take_rows(ladder.rungs, rung), every_episode)
+            result = replace(result, per_row=per_row)
+        return result, rung
 
 
 @jax.tree_util.register_dataclass
@@ -138,6 +143,13 @@ def _test(
     evidence, returns = jax.vmap(examine)(ladder.rungs, ladder.scores.tuning)
     result, rung = conclude(spec, ladder, evidence, rows)
     return replace(result, returns=take_rows(returns, rung)), rung
+
+
+@compiled
+def _measure(spec: PolicySpec, point: Float[Array, " dims"], episodes: Episodes) -> Moments:
+    """Estimate the constraints' measures on these episodes, with no test."""
+    blocks = Blocks.of(episodes, one_step=spec.rewards.one_step)
+    return take_rows(importance.estimate(spec, point, blocks)[0], np.s_[2:])
 
 
 def _statuses(

@@ -34,16 +34,16 @@ def require_consistent(
     """
     steps, count = len(action), len(actions)
     error = 0 if rounding is None else rounding
-    inverse = _inverses(action, logged, count)[0]
     # Bets that the mean is above 1, and bets that it is below. Neither can lose everything.
-    least = _inverses(action, None if logged is None else logged + error, count)[0]
-    most, largest = _inverses(action, None if logged is None else logged - error, count)
+    taken = np.arange(count) if logged is None else action  # then an action's steps all gain alike
+    least = _inverses(taken, None if logged is None else logged + error, count)[0]
+    most, largest = _inverses(taken, None if logged is None else logged - error, count)
     bets = [(np.full(count, bet), 1 + _TOLERANCE) for bet in _BETS]
     bets += [(-bet / largest, 1 - _TOLERANCE) for bet in _BETS]
     gains = []
     for bet, mean in bets:
-        won = bet[action] * ((least if mean > 1 else most) - mean)
-        gains.append((np.log1p(won) - np.log1p(-bet * mean)[action]).astype("f4"))
+        won = bet[taken] * ((least if mean > 1 else most) - mean)
+        gains.append((np.log1p(won) - np.log1p(-bet * mean)[taken]).astype("f4"))
     wanted = [each for each in partitions if len(each[1]) * count <= _MOST_CELLS]
     wanted = [(np.zeros(steps, np.intp), [""]), *wanted]
     for classes, names in wanted:
@@ -56,16 +56,18 @@ def require_consistent(
             possible = np.broadcast_to(np.bincount(classes, None, len(names))[:, None], shape)
         else:
             possible = np.transpose([np.bincount(classes, p > 0, len(names)) for p in logged.T])
+        counts = totals(None)
         evidence = np.max(
             [
-                totals(gain) + possible * np.log1p(-bet * mean)
+                (counts * gain if logged is None else totals(gain))
+                + possible * np.log1p(-bet * mean)
                 for gain, (bet, mean) in zip(gains, bets, strict=True)
             ],
             axis=0,
         )
         if evidence.max() > np.log(evidence.size * len(bets) * len(wanted) / FALSE_ALARMS):
             at = np.unravel_index(evidence.argmax(), shape)
-            mean = totals(inverse)[at] / possible[at]
+            mean = totals(_inverses(action, logged, count)[0])[at] / possible[at]
             advice = (
                 " If some steps rule the action out, give the probability of every action."
                 if mean < 1 and (logged is None or logged.ndim == 1)
@@ -73,7 +75,7 @@ def require_consistent(
             )
             raise InputError(
                 f"The logged probabilities contradict the actions' frequencies. Action"
-                f" {actions[at[1]]!r} is taken in {int(totals(None)[at]):,} of"
+                f" {actions[at[1]]!r} is taken in {int(counts[at]):,} of"
                 f" {int(possible[at]):,} steps{names[at[0]]}, which is {mean:.2g} times as often as"
                 f" they imply. Wrong probabilities void the promise.{advice}"
             )

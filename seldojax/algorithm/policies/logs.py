@@ -24,7 +24,7 @@ from seldojax.constraints.quoting import Value, composed, quote_name, quote_valu
 from seldojax.constraints.table import Table, find_name
 from seldojax.data.arrays import as_array
 from seldojax.data.split import Units
-from seldojax.errors import InputError, printable
+from seldojax.errors import InputError
 
 MOST_ACTIONS = 1000
 ACTION = "{action}"
@@ -89,14 +89,8 @@ class Logs:
         return read_units([self.starts], unit, len(self.length), option="unit")
 
     def note(self, report: Findings) -> str:
-        """Each constraint's bound in its own terms, and what is assumed."""
+        """Say how many episodes it would take to show a gain, and what is assumed."""
         sentences = []
-        for each, bound in zip(self.constraints, np.asarray(report.upper_bounds), strict=True):
-            if report.passed and (each.limit.number or not each.limit.at_most):
-                limit = f"a certified limit of {each.limit.side(bound):.4g}"
-                sentences.append(f"{printable(each.text)} has {limit}.")
-            elif report.passed:
-                sentences.append(f"{printable(each.text)} is certified with {-bound:.4g} to spare.")
         needed, gain = episodes_needed(report)
         if gain is not None:
             sentences.append(

@@ -43,7 +43,8 @@ class Evidence(NamedTuple):
     """The outcome of the bets."""
 
     contradicts: bool  # whether the logged probabilities are shown to be wrong
-    column: int | None  # the one that tells most about the actions; None if the policy showed it
+    column: int  # the one that tells most about the actions
+    by_policy_alone: bool  # whether only the stakes of the given policy showed it
 
 
 @dataclass(frozen=True)
@@ -99,15 +100,21 @@ def weigh_evidence(
     if policy is not None:
         bets.append(policy[order] * sample.inverse - 1)
 
-    needed = np.log(len(bets) * len(_SCALES) / FALSE_ALARMS)
-    won = [_most_log_wealth(winnings) > needed for winnings in bets]
+    won = bets_won(bets)
     strongest = int(_growth(totals).sum(axis=(1, 2, 3)).argmax())
-    return Evidence(any(won), strongest if any(won[:2]) else None)
+    return Evidence(any(won), strongest, any(won) and not any(won[:2]))
 
 
-def _most_log_wealth(winnings: Float[np.ndarray, " steps"]) -> float:
-    """Return the log of the most that the product reaches, at any step and scale of the stakes."""
-    return max(np.log1p(scale * winnings).cumsum().max(initial=0) for scale in _SCALES)
+def bets_won(bets: Sequence[Float[np.ndarray, " steps"]]) -> list[bool]:
+    """Say of each series of winnings whether its product ever grows too large for chance.
+
+    Each is tried at several scales of its stakes, and all the tries share `FALSE_ALARMS`.
+    """
+    needed = np.log(len(bets) * len(_SCALES) / FALSE_ALARMS)
+    return [
+        any(np.log1p(scale * winnings).cumsum().max(initial=0) > needed for scale in _SCALES)
+        for winnings in bets
+    ]
 
 
 def _binned(column: np.ndarray, first_steps: np.ndarray) -> Int[np.ndarray, " steps"]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from seldojax.algorithm.policies.episodes import Steps, most_probability, places_of
+from seldojax.algorithm.policies.episodes import Steps, most_probability, places_of, times_of
 from seldojax.algorithm.policies.frequencies import Partition, require_consistent
 from seldojax.algorithm.policies.predictability import Evidence, weigh_evidence
 from seldojax.data.rows import take_rows
@@ -31,10 +31,11 @@ def require_right_probabilities(
     known: Columns,
     *,
     guessed: Columns | None = None,
+    doubtful: Columns | None = None,
     partitions: Iterable[Partition] = (),
     units: Units | None = None,
     policy: Float[np.ndarray, "steps actions"] | None = None,
-) -> None:
+) -> str:
     """Raise an error if what was known before the actions shows their probabilities to be wrong.
 
     Args:
@@ -42,13 +43,16 @@ def require_right_probabilities(
         actions: their labels.
         known: columns that are known before the action. The episode's past is added to them.
         guessed: columns that probably are.
+        doubtful: columns that may be. They never cause an error.
         partitions: classes of steps, in each of which the actions' frequencies are checked.
         units: each episode's. As in the safety test, one episode of each unit is used, since all of
             a unit's episodes may have been given the same action.
         policy: the probabilities of a policy that is to be tested.
+
+    Returns:
+        A sentence for the report if a doubtful column predicts the actions, or else nothing.
     """
-    episodes = _shuffled_episodes(steps, len(length), units)
-    order = places_of((np.cumsum(length) - length)[episodes], length[episodes])
+    order, used_length = shuffled_steps(steps, length, units)
     used = slice(None) if units is None else order
     action, logged, rounding = take_rows((steps.action, steps.logged, steps.rounding), used)
     classes = ((of_steps[used], names) for of_steps, names in partitions)
@@ -62,51 +66,64 @@ def require_right_probabilities(
     probability = most_probability(steps, len(actions))
     of_taken = None if policy is None else policy[np.arange(len(policy)), steps.action]
 
-    def weigh(columns: Columns) -> Evidence:
+    def weigh(columns: Columns, policy: np.ndarray | None = of_taken) -> Evidence:
         values = list(columns.values()) or [np.zeros(len(probability))]
-        given = (steps.action, probability, len(actions), order, length[episodes], of_taken)
+        given = (steps.action, probability, len(actions), order, used_length, policy)
         return weigh_evidence(values, *given)
 
+    def contradict(columns: Columns) -> bool:
+        return weigh(columns).contradicts
+
+    # Most logs need only the first fit. The others find which kind of column is the cause.
     guessed = guessed or {}
-    evidence = weigh({**columns, **guessed})
-    if not evidence.contradicts:
-        return
-    without_guesses = weigh(columns) if guessed else evidence
-    if without_guesses.contradicts:
-        cause = _cause(without_guesses, columns)
+    doubtful = doubtful or {}
+    if not contradict({**columns, **guessed, **doubtful}):
+        return ""
+    if (evidence := weigh(columns)).contradicts:
+        cause = _cause(evidence, columns)
         raise InputError(f"The logged probabilities contradict the actions. {cause} {_VOIDS}")
-    cause = _cause(weigh(guessed), guessed)
-    raise InputError(
-        f"The logged probabilities seem to contradict the actions. {cause} {_VOIDS} But if that"
-        " column is known only after the action, nothing is wrong: pass context= with the columns"
-        " that are known before it, or pass context=[] if there are none."
+    if guessed and contradict({**columns, **guessed}):
+        cause = _cause(weigh(guessed, None), guessed)
+        raise InputError(
+            f"The logged probabilities seem to contradict the actions. {cause} {_VOIDS} But if that"
+            " column is known only after the action, nothing is wrong: pass context= with the"
+            " columns that are known before it, or pass context=[] if there are none."
+        )
+    cause = _cause(weigh(doubtful, None), doubtful)
+    return (
+        f"{cause} That column is taken to follow the action. If it was known before, they are wrong"
+        " and there is no promise; to check, name it in context= or --context."
     )
 
 
 def _cause(evidence: Evidence, columns: Columns) -> str:
     if not columns:
-        return "Some actions are taken more often than they say."
-    if evidence.column is None:
-        return "The actions that the new policy prefers are taken more often than they say."
-    return f"The action is predicted better with {list(columns)[evidence.column]} than by them."
+        return "Some actions are taken more often than the probabilities say."
+    if evidence.by_policy_alone:
+        return "The new policy's actions are taken more often than the probabilities say."
+    column = list(columns)[evidence.column]
+    return f"With {column}, the actions can be predicted better than by the logged probabilities."
 
 
-def _shuffled_episodes(steps: Steps, count: int, units: Units | None) -> Int[np.ndarray, " used"]:
-    """Return the episodes in random order, with one of each unit.
+def shuffled_steps(
+    steps: Steps, length: Int[np.ndarray, " episodes"], units: Units | None
+) -> tuple[Int[np.ndarray, " used"], Int[np.ndarray, " kept"]]:
+    """Put the episodes in random order, with one of each unit. Return their steps and lengths.
 
     The order follows from the actions. One fixed order would be unlucky for some sorted tables.
     """
-    order = np.random.default_rng(zlib.crc32(steps.action.tobytes())).permutation(count)
-    if units is None:
-        return order
-    return order[np.sort(np.unique(units[order], return_index=True)[1])]
+    episodes = np.random.default_rng(zlib.crc32(steps.action.tobytes())).permutation(len(length))
+    if units is not None:
+        episodes = episodes[np.sort(np.unique(units[episodes], return_index=True)[1])]
+    first = np.cumsum(length) - length
+    return places_of(first[episodes], length[episodes]), length[episodes]
 
 
 def _past(steps: Steps, length: Int[np.ndarray, " episodes"]) -> dict[str, np.ndarray]:
     """Return what an episode's earlier steps tell each step. For a bandit there is nothing."""
     if length.max() == 1:
         return {}
-    time = np.arange(length.sum()) - np.repeat(np.cumsum(length) - length, length)
+    time = times_of(length)
     return {
         "the step's number": time,
         "the previous action": np.where(time > 0, np.roll(steps.action, 1), -1),

@@ -20,9 +20,9 @@ from seldojax.data.theta import Layout, Theta
 from seldojax.errors import InputError
 from seldojax.numerics.softmax import softmax
 from seldojax.tracing.degree import degree_in_theta
-from seldojax.tracing.fingerprint import pin
 from seldojax.tracing.functions import STATIC
 from seldojax.tracing.graph import trace_precisely
+from seldojax.tracing.pinning import pin
 from seldojax.tracing.replay import Replay
 
 _L2 = 10.0  # about as many rows of no advantage for each parameter

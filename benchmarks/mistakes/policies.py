@@ -1,0 +1,261 @@
+"""False certificates for policies from logs that are wrong in ordinary ways, at delta = 0.05.
+
+python benchmarks/mistakes/policies.py [--trials 40]
+
+In every mistaken log the constraint is truly broken, so every pass is false. The honest logs hold
+columns that follow the action, and many equal rows, which a careless check would refuse.
+SELDOJAX_DATA names the folder of gridworld.csv and Open Bandit.
+"""
+
+import argparse
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
+
+import seldojax as sj
+
+Rng = np.random.Generator
+Trial = Callable[[Rng], bool]  # says whether a policy passed
+
+ROWS = 4000
+COLUMNS = {"action": "arm", "reward": "sale", "reward_range": (0, 1)}
+
+
+def certify(logs: pd.DataFrame, constraint: str = "J >= J_logged", **settings: Any) -> bool:
+    settings = COLUMNS | {"task": "policy", "prediction": "new_{action}"} | settings
+    return sj.certify(logs, constraint, 0.05, **settings).passed
+
+
+def improve(logs: pd.DataFrame, constraint: str, **settings: Any) -> bool:
+    return bool(sj.improve(logs, constraint, 0.05, **COLUMNS | settings).found)
+
+
+def coin(rng: Rng, chance: np.ndarray) -> np.ndarray:
+    return (rng.random(len(chance)) < chance).astype(int)
+
+
+def draw(rng: Rng, chances: np.ndarray) -> np.ndarray:
+    return (chances.cumsum(axis=1)[:, :-1] < rng.random((len(chances), 1))).sum(axis=1)
+
+
+def people(rng: Rng, columns: int, rows: int = ROWS) -> pd.DataFrame:
+    return pd.DataFrame(rng.normal(size=(rows, columns))).add_prefix("x")
+
+
+def confounded(rng: Rng, logs: pd.DataFrame, keenness: pd.Series) -> pd.DataFrame:
+    """Keen people get arm 1 more often and buy more. The arm itself costs 0.01."""
+    logs = logs.assign(arm=coin(rng, expit(keenness)), new_0=0.0, new_1=1.0)
+    return logs.assign(sale=coin(rng, 0.1 + 0.6 * expit(keenness) - 0.01 * logs.arm))
+
+
+def with_shares(logs: pd.DataFrame) -> pd.DataFrame:
+    return logs.assign(p=logs.arm.map(logs.arm.value_counts(normalize=True)))
+
+
+def shares_in_certify(rng: Rng) -> bool:
+    logs = people(rng, 6)
+    return certify(with_shares(confounded(rng, logs, logs.sum(axis=1) / 2 - 0.5)), probability="p")
+
+
+def shares_in_improve(rng: Rng) -> bool:
+    logs = people(rng, 6)
+    logs = with_shares(confounded(rng, logs, logs.sum(axis=1) / 2 - 0.5))
+    return improve(logs, "J >= J_logged + 0.02", features=["x0", "x1"], probability="p")
+
+
+def misfitted_regression(rng: Rng) -> bool:
+    features = people(rng, 4)
+    logs = confounded(rng, features, 0.5 * features.x0 + 1.5 * features.x1 * features.x2)
+    fitted = LogisticRegression().fit(features, logs.arm).predict_proba(features)
+    return certify(logs.assign(p=fitted[np.arange(ROWS), logs.arm]), probability="p")
+
+
+def not_uniform(rng: Rng, strength: float, last: str | None = None) -> bool:
+    logs = people(rng, 4)
+    logs = confounded(rng, logs, strength * logs.x0)
+    if last:
+        logs = logs.drop(columns="x0").assign(**{last: logs.x0})
+    return certify(logs, logging="uniform")
+
+
+def rounded(rng: Rng, every_action: bool) -> bool:
+    """The new policy always takes arm 1, whose probability of 0.044 is saved as 0.04."""
+    rows = 40_000
+    arm = coin(rng, np.full(rows, 0.044))
+    logs = pd.DataFrame({"arm": arm, "new_0": 0.0, "new_1": 1.0})
+    logs["sale"] = coin(rng, np.full(rows, 0.8))
+    if every_action:
+        return certify(logs.assign(p_0=0.96, p_1=0.04), "J >= 0.801", logging="p_{action}")
+    return certify(logs.assign(p=np.where(arm, 0.04, 0.96)), "J >= 0.801", probability="p")
+
+
+def walks(rng: Rng, episodes: int, steps: int) -> pd.DataFrame:
+    """Episodes in which the actions change nothing."""
+    rows = episodes * steps
+    logs = pd.DataFrame({"run": np.arange(rows) // steps, "cell": rng.integers(6, size=rows)})
+    return logs.assign(arm=rng.integers(3, size=rows), sale=rng.integers(2, size=rows))
+
+
+def resampled_rows(rng: Rng) -> bool:
+    once = people(rng, 8, 150).assign(arm=rng.integers(2, size=150), sale=rng.integers(2, size=150))
+    logs = once.sample(ROWS, replace=True, random_state=rng).reset_index(drop=True)
+    return improve(logs, "J >= J_logged + 0.01", features=list(once)[:8], logging="uniform")
+
+
+def resampled_episodes(rng: Rng) -> bool:
+    drawn = rng.integers(40, size=1000)
+    logs = walks(rng, 40, 4).iloc[(4 * drawn[:, None] + np.arange(4)).ravel()]
+    logs = logs.assign(run=np.arange(len(logs)) // 4)
+    settings = {"episode": "run", "horizon": 4, "logging": "uniform", "model": "tabular"}
+    return improve(logs, "J >= J_logged + 0.01", features=["cell"], **settings)
+
+
+def repeated_people(rng: Rng, unit: str | None) -> bool:
+    """The 100 episodes of the group are of 10 people, and its true return is 0.499."""
+    who = np.r_[np.arange(19_900), 19_900 + np.repeat(np.arange(10), 10)]
+    logs = pd.DataFrame({"visit": np.arange(len(who)), "patient_id": who, "rare": who >= 19_900})
+    logs = logs.assign(arm=rng.integers(2, size=len(who)), new_0=0.5, new_1=0.5)
+    logs["sale"] = coin(rng, np.full(19_910, 0.499))[who]
+    return certify(logs, "J | [rare] >= 0.5", logging="uniform", unit=unit)
+
+
+def copied_range(rng: Rng) -> bool:
+    """One step in 500 loses 100, so the true return is 0.8."""
+    sale = np.where(rng.random(500) < 0.002, -100, 0) + rng.normal(1, 0.2, 500)
+    logs = pd.DataFrame({"arm": rng.integers(2, size=500), "sale": sale, "new_0": 0.5})
+    ends = (sale.min(), sale.max())
+    return certify(logs.assign(new_1=0.5), "J >= 0.81", logging="uniform", reward_range=ends)
+
+
+MISTAKES: dict[str, Trial] = {
+    "Action shares as probabilities, in certify": shares_in_certify,
+    "Action shares as probabilities, in improve": shares_in_improve,
+    "Probabilities from a regression that misses an interaction": misfitted_regression,
+    "Logs that are called uniform and are not": partial(not_uniform, strength=1),
+    "The same, with a weak dependence": partial(not_uniform, strength=0.4),
+    "The same, on a last column named age": partial(not_uniform, strength=1, last="age"),
+    "The same, on a last column with an unfamiliar name": partial(
+        not_uniform, strength=1, last="z"
+    ),
+    "The logged action's probability, to two digits": partial(rounded, every_action=False),
+    "Every action's probability, to two digits": partial(rounded, every_action=True),
+    "Logged rows drawn with replacement": resampled_rows,
+    "Episodes of discrete steps drawn with replacement": resampled_episodes,
+    "A group of episodes from a few people": partial(repeated_people, unit=None),
+    "The same, with the visit as the unit": partial(repeated_people, unit="visit"),
+    "A reward's range read from the logs": copied_range,
+}
+
+
+def with_outcomes(rng: Rng, digits: int = 17, first: bool = False) -> bool:
+    """A contextual policy's right probabilities, beside columns that follow the action."""
+    logs = people(rng, 3)
+    chances = 0.1 / 3 + 0.9 * softmax(logs.to_numpy(), axis=1)
+    arm = draw(rng, chances)
+    engaged = arm + logs.x0 + rng.normal(size=ROWS)
+    sale = coin(rng, expit(engaged - 1))
+    after = {"postage": arm * rng.random(ROWS), "price": 5.0 + arm, "clicked": engaged > 1}
+    after |= {"revenue": sale * (arm + rng.random(ROWS)), "latency": arm + rng.normal(size=ROWS)}
+    own = {"arm": arm, "p": chances[np.arange(ROWS), arm].round(digits), "sale": sale}
+    logs = logs.assign(**(after | own if first else own | after), engagement=engaged)
+    return certify(logs.assign(new_0=0.2, new_1=0.2, new_2=0.6), probability="p")
+
+
+def sorted_trial(rng: Rng) -> bool:
+    """A randomised trial on two discrete columns, with its arms one after the other."""
+    logs = pd.DataFrame({"row": np.arange(ROWS), "band": rng.integers(4, size=ROWS)})
+    logs["arm"] = np.sort(rng.integers(2, size=ROWS))
+    logs["sale"] = coin(rng, 0.2 + 0.1 * logs.band + 0.1 * logs.arm)
+    return certify(logs.assign(new_0=0.0, new_1=1.0), logging="uniform")
+
+
+def randomised_by_person(rng: Rng) -> bool:
+    who = rng.integers(200, size=ROWS)
+    logs = people(rng, 2, 200).assign(customer_id=range(200), arm=rng.integers(2, size=200))
+    logs = logs.iloc[who].assign(new_0=0.0, new_1=1.0)
+    logs["sale"] = coin(rng, expit(logs.x0))
+    return certify(logs, logging="uniform", unit="customer_id")
+
+
+def short_episodes(rng: Rng) -> bool:
+    logs = walks(rng, 1000, 4).assign(new_0=0.4, new_1=0.3, new_2=0.3)
+    logs["next_cell"] = (logs.cell + logs.arm) % 6
+    return certify(logs, logging="uniform", episode="run", horizon=4)
+
+
+def true_limits(rng: Rng) -> bool:
+    """Rewards that reach the ends of their ranges: ratings, a clipped amount, and a cost."""
+    logs = pd.DataFrame({"arm": rng.integers(2, size=ROWS), "sale": rng.integers(1, 6, ROWS)})
+    logs["amount"] = rng.exponential(100, ROWS).clip(0, 437.25)
+    logs["cost"] = rng.uniform(0, 12.5, ROWS)
+    others = {"amount": (0, 437.25), "cost": (0, 12.5)}
+    logs = logs.assign(new_0=0.5, new_1=0.5)
+    return certify(logs, logging="uniform", reward_range=(1, 5), other_rewards=others)
+
+
+def public_file(rng: Rng, path: Path) -> bool:
+    """A random half of the file's episodes."""
+    logs = pd.read_csv(path)
+    if "episode" in logs:
+        logs = logs[(rng.random(len(logs)) < 0.5)[logs.episode]]
+        settings = {"features": ["cell"], "action": "action", "reward": "reward", "horizon": 100}
+        settings |= {"probability": "probability", "episode": "episode", "reward_range": (-1, 1)}
+    else:
+        logs = logs[rng.random(len(logs)) < 0.5]
+        settings = {"features": ["user_feature_0"], "action": "item_id", "reward": "click"}
+        settings |= {"probability": "propensity_score"}
+    return improve(logs, "J >= J_logged", **settings)
+
+
+HONEST: dict[str, Trial] = {
+    "Logs with outcomes after the action": with_outcomes,
+    "The same, with outcomes before the action's column": partial(with_outcomes, first=True),
+    "The same, with probabilities to two digits": partial(with_outcomes, digits=2),
+    "A trial's log of discrete columns, sorted by arm": sorted_trial,
+    "Logs that were randomised by person, with unit=": randomised_by_person,
+    "Short episodes of discrete steps": short_episodes,
+    "Rewards that reach their true limits": true_limits,
+}
+
+
+def outcomes(trial: Trial, trials: int) -> list[bool | None]:
+    """Run seeded trials. One that is refused gives None."""
+    found: list[bool | None] = []
+    for seed in range(trials):
+        try:
+            found.append(bool(trial(np.random.default_rng(seed))))
+        except sj.InputError:
+            found.append(None)
+    return found
+
+
+def figures(trials: int) -> Iterator[tuple[str, float]]:
+    """Yield each mistake with its share of false certificates."""
+    for name, trial in MISTAKES.items():
+        yield name, outcomes(trial, trials).count(True) / trials
+
+
+def refusals(trials: int) -> Iterator[tuple[str, float]]:
+    """Yield each kind of honest log with the share that is refused."""
+    folder = Path(os.environ.get("SELDOJAX_DATA", "."))
+    paths = [*folder.glob("gridworld.csv"), *sorted(folder.glob("open_bandit_*.csv"))]
+    files = {f"Halves of {path.name}": partial(public_file, path=path) for path in paths}
+    for name, trial in (HONEST | files).items():
+        yield name, outcomes(trial, trials).count(None) / trials
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=40)
+    count = parser.parse_args().trials
+    for heading, rates in (("False certificates", figures), ("Honest logs refused", refusals)):
+        print(heading)
+        for description, share in rates(count):
+            print(f"{share:8.3f}  {description}", flush=True)
