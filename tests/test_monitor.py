@@ -107,7 +107,7 @@ def test_the_verdict_follows_a_change_and_broken_is_final(compiles):
         np.ptp(batch(9, 20_000).groupby("sex").mean()) - 0.1, abs=1e-3
     )
     assert repr(report).startswith("Broken: after 47,030 rows")
-    assert plot_monitor(report, Figure()).axes[0].lines[0].get_ydata().max() > 0.2
+    assert np.nanmax(plot_monitor(report, Figure()).axes[0].lines[0].get_ydata()) > 0.2
 
 
 def test_a_batch_sorted_by_its_outcome_raises_no_alarm():
@@ -121,8 +121,8 @@ def test_one_group_at_a_time_and_one_row_at_a_time():
     assert report.verdict == "unproven"
     assert 'PR | [sex == "F"] has no rows yet' in report.reason
     json.dumps(report.as_json(), allow_nan=False)
-    for row in range(40):
-        report = monitor.update({"sex": ["F"], "p": [0]}, allow_repeat=row > 0)
+    for _ in range(40):
+        report = monitor.update({"sex": ["F"], "p": [0]})
     assert [each["rows"] for each in report.constraints[0].measures] == [40, 500]
 
 
@@ -157,7 +157,8 @@ def test_rows_are_known_again_in_another_order_or_in_a_growing_file():
 
 
 def test_a_state_file_goes_on_exactly_and_stops_growing(tmp_path, monkeypatch):
-    monkeypatch.setattr("seldojax.monitoring.monitor.MOST_REMEMBERED", 5)
+    monkeypatch.setattr("seldojax.monitoring.repeats.MOST_BATCHES", 5)
+    monkeypatch.setattr("seldojax.monitoring.repeats.MOST_CHECKED", 20)
     monkeypatch.setattr("seldojax.monitoring.verdicts._MOST_POINTS", 5)
     path, in_memory, sizes = tmp_path / "state.json", watch(), []
     for seed in range(20):
@@ -166,7 +167,7 @@ def test_a_state_file_goes_on_exactly_and_stops_growing(tmp_path, monkeypatch):
             == in_memory.update(batch(seed)).as_json()
         )
         sizes.append(path.stat().st_size)
-    assert max(sizes) < 1.05 * sizes[5] < 4000
+    assert max(sizes) < 1.05 * sizes[5] < 5000
     assert watch(state=path).report.verdict == "holds"
     with pytest.raises(sj.InputError, match=r"its delta is \[0.05\], not \[0.1\]"):
         watch(state=path, delta=0.1).update(batch(99))
@@ -184,7 +185,8 @@ def test_a_state_file_goes_on_exactly_and_stops_growing(tmp_path, monkeypatch):
     for damaged, message in (
         (text[:-20], "cut short"),
         (text.replace("21000", "22000"), "checksum"),
-        (text.replace('"format_version":1', '"format_version":2'), "Upgrade"),
+        (text.replace('"format_version":2', '"format_version":3'), "Upgrade"),
+        ("", "is empty"),
         ("my notes", "is not a monitor's state, so it is kept"),
     ):
         path.write_text(damaged)

@@ -1,9 +1,11 @@
 """The commands for before and after a fit: `tradeoff`, `report` and `monitor`."""
 
 import json
+import os
+import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -159,6 +161,7 @@ def monitor(
         list[str] | None, _option("What to watch, in place of the certificate's.", "TEXT")
     ] = None,
     delta: Deltas = None,
+    positive: Positive = None,
     plot: Annotated[Path | None, _option("A .png or .svg of the course so far.", "FILE")] = None,
     unit: Unit = None,
     independent_rows: Independent = False,
@@ -168,13 +171,13 @@ def monitor(
     ] = False,
     allow_repeat: Annotated[
         bool,
-        typer.Option("--allow-repeat", help="Accept new rows that look like an earlier batch."),
+        typer.Option("--allow-repeat", help="Accept new rows that look like earlier ones."),
     ] = False,
     decimal: Decimal = None,
     as_json: Json = False,
 ) -> None:
     """Test a deployed model on one more batch of new rows (exit status 4 once it is broken)."""
-    from seldojax.monitoring.files import monitor_file
+    from seldojax.monitoring.files import monitoring_file
     from seldojax.tables.coverage import group_columns
     from seldojax.tables.storage import load_model
 
@@ -188,22 +191,49 @@ def monitor(
     text = [name for name, is_text in group_columns(fitted.certificate).items() if is_text]
     text += [task.target] if task.classes and isinstance(task.classes[0], str) else []
     text += kinds["text"] + ([unit] if unit else [])
-    report = monitor_file(
+    updating = monitoring_file(
         fitted,
+        model,
         _read(data, decimal=decimal, text=text, numbers=kinds["numbers"]),
         state,
         constraints=constraint,
         delta=_deltas(delta) if delta else None,
+        positive=positive,
         unit=_unit(unit, independent_rows),
         error_range=error_range,
         allow_uncovered=allow_uncovered,
         allow_repeat=allow_repeat,
     )
-    print(json.dumps(report.as_json(), indent=2) if as_json else report)
-    if plot is not None:
-        save_figure(partial(plot_monitor, report), plot)
+    with updating as report:  # the state changes last, so a failure in here changes nothing
+        output = json.dumps(report.as_json(), indent=2) if as_json else str(report)
+        if plot is not None:
+            save_figure(partial(plot_monitor, report), plot)
+    _print_after_counting(output, report.verdict)
     if report.verdict == "broken":
         raise typer.Exit(BROKEN)
+
+
+def _print_after_counting(output: str, verdict: str) -> None:
+    """This prints a report, and leaves the exit status to the verdict even if that fails."""
+    try:
+        print(output, flush=True)
+    except OSError as error:
+        _discard(sys.stdout)
+        try:
+            print(
+                f"The batch was counted, and the verdict is {verdict}. The report could not be"
+                f" printed: {error.strerror}",
+                file=sys.stderr,
+                flush=True,
+            )
+        except OSError:
+            _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """This drops what a stream holds. Python would try it again at the exit, and end with 120."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 COMMANDS = (tradeoff, report, monitor)

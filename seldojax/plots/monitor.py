@@ -4,8 +4,10 @@ from textwrap import fill, shorten
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
+from seldojax.constraints.reading import Reading
 from seldojax.errors import InputError, printable
 from seldojax.monitoring.report import MonitorReport
 
@@ -44,20 +46,32 @@ def plot_monitor(report: MonitorReport, figure: Any = None) -> Any:
     points = np.array([point for _, point in report.course], float)
     style: dict[str, Any] = {"marker": ".", "markersize": 4}
     for at, (above, below) in zip(shown, axes.T, strict=True):
-        watched, (estimate, broken, holds) = report.constraints[at], points[:, at].T
+        watched = report.constraints[at]
+        _, broken, holds, values = points[:, at].T
         title = fill(shorten(printable(watched.constraint), 130), 48)
         above.set_title(f"{title}\n{watched.verdict}", fontsize="medium", parse_math=False)
-        above.plot(rows, watched.side(estimate), color="0.15", **style)
-        above.axhline(watched.limit, label="limit", **_LINE)
+        above.plot(rows, values, color="0.15", **style)
+        _draw_limits(above, Reading(**watched.recent_measure))
         below.plot(rows, np.exp(broken), color=_RED, label="that it is broken", **style)
         below.plot(rows, np.exp(holds), color=_BLUE, label="that it holds", dashes=(4, 2), **style)
         below.axhline(1, label="enough for a verdict", **_LINE)
-        below.set(yscale="log", xlabel="Rows", xlim=(0, None))
+        below.set(yscale="log", xlabel=report.counted.capitalize(), xlim=(0, None))
         below.xaxis.set_major_formatter(EngFormatter(sep=""))
         if watched.broken_at is not None:
             above.axvline(watched.broken_at, color=_RED, linewidth=1, label="alarm")
-        above.legend(frameon=False, fontsize="small")
-    axes[0, 0].set_ylabel("On recent rows")
+        if len(above.lines) > 1:
+            above.legend(frameon=False, fontsize="small")
+    axes[0, 0].set_ylabel(f"On recent {report.counted}")
     axes[1, 0].set_ylabel("Evidence")
     figure.legend(handles=axes[1, 0].lines, loc="outside lower center", ncols=3, frameon=False)
     return figure
+
+
+def _draw_limits(axes: Axes, reading: Reading) -> None:
+    """This draws a constraint's limit, or both of a band's, and names them once in the legend."""
+    label = "limit"
+    if reading.sides:
+        label = "limit of left minus right" if len(reading.sides) == 2 else "limit of the margin"
+    limits = [each for each in (reading.at_least, reading.at_most) if each is not None]
+    for at, limit in enumerate(limits):
+        axes.axhline(limit, label=None if at else label, **_LINE)
