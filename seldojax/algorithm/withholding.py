@@ -8,6 +8,7 @@ module imports no JAX.
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import SupportsFloat
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,9 +28,9 @@ def is_small(counts: ArrayLike) -> np.ndarray:
     return np.isnan(counts) | ((counts > 0) & (counts < LEAST_ROWS_TO_NAME))
 
 
-def count_in_words(count: float) -> str:
+def count_in_words(count: SupportsFloat) -> str:
     """Write a number of rows, or only that it is small."""
-    return f"under {LEAST_ROWS_TO_NAME}" if is_small(count) else f"{int(count):,}"
+    return f"under {LEAST_ROWS_TO_NAME}" if is_small(float(count)) else f"{float(count):,.0f}"
 
 
 def withheld_groups(counts: ArrayLike, total: float = 0) -> np.ndarray:

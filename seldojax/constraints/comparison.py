@@ -63,12 +63,14 @@ class Comparison(NamedTuple):
         """
         with np.errstate(all="ignore"):
             sides = [_value(side, np.asarray(means, float)) for side in self.sides]
-        # The means come first, since g has lost digits if the limit is far from the value.
-        value = sides[0] if len(sides) == 1 else self.side(g)
-        if len(sides) == 2:
-            value = sides[0] - sides[1]
         if np.isnan(sides).any():
             value = math.nan
+        elif len(sides) == 1:  # not from g, which has lost digits if the limit is far off
+            value = sides[0]
+        elif len(sides) == 2:
+            value = sides[0] - sides[1]
+        else:
+            value = -float(g)
         lower = math.nan if self.at_least is None else self.at_least - float(upper_bound)
         upper = math.nan if self.at_most is None else self.at_most + float(upper_bound)
         if self.at_least is not None and self.at_most is not None:
@@ -81,12 +83,6 @@ class Comparison(NamedTuple):
         return Reading(
             finite(value), self.at_least, self.at_most, finite(lower), finite(upper), compared
         )
-
-    def side(self, g: Any) -> Any:
-        """Return what is limited, for an array of g. For a band, g does not determine it."""
-        if self.at_most is None:
-            return self.at_least - g
-        return self.at_most + g if self.at_least is None else math.nan * g
 
 
 def _as_tree(node: Expression) -> Tree:

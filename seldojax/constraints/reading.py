@@ -5,7 +5,7 @@ The safety test works with g, which is safe at or below 0. For `disparate_impact
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 
 class Reading(NamedTuple):
@@ -51,11 +51,11 @@ class Reading(NamedTuple):
         return f"{self.between} {words}" if self.sides else words
 
 
-def figure(value: float | None) -> str:
+def figure(value: SupportsFloat | None) -> str:
     """Write a number with four significant digits, or a dash if there is none."""
-    return "-" if value is None or math.isnan(value) else f"{value:.4g}"
+    return "-" if value is None or math.isnan(value) else f"{float(value):.4g}"
 
 
-def finite(value: float) -> float | None:
+def finite(value: SupportsFloat) -> float | None:
     """Return the number as a float, or None if it is NaN or infinite, which JSON cannot hold."""
     return float(value) if math.isfinite(value) else None

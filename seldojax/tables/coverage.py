@@ -42,7 +42,8 @@ def in_bins(certificate: Mapping[str, Any], table: pd.DataFrame) -> pd.DataFrame
             bins = _bins_of(table[name].to_numpy(float, na_value=np.nan), binned[folded(name)])
             outside = (bins == "") & table[name].notna().to_numpy()
             bins[outside] = table[name][outside].map(as_text)
-            table[name] = np.where(bins == "", None, bins)
+            bins[bins == ""] = None
+            table[name] = bins
     return table
 
 
