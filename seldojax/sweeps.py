@@ -84,7 +84,7 @@ def sweep(
             figures = _figure_labels(plan)
             if out is not None:
                 stack.enter_context(locked(path := Path(out).expanduser()))
-                folder = Folder(path, plan.identity(), plan.settings.trials, figures)
+                folder = Folder(path, plan, figures)
         if folder and folder.notice:
             warn(folder.notice)
         blocks = folder.load() if folder else []

@@ -192,19 +192,23 @@ def test_the_key_has_the_processors_flags(monkeypatch):
 
 
 FORKING = """
-import multiprocessing, numpy as np, seldojax as sj
+import multiprocessing, numpy as np, pandas as pd, seldojax as sj
 from seldojax.estimators import SeldonianClassifier
-from seldojax.surrogates import Kriging
+from seldojax.problems import tutorial
 
 X = np.random.default_rng(0).normal(size=(400, 2))
 y = (X[:, 0] > 0) * 1
+TABLE = pd.DataFrame({"x": X[:, 0], "y": y, "arm": (X[:, 1] > 0) * 1})
+LOGS = dict(features=["x"], action="arm", reward="y", reward_range=(0, 1), logging="uniform")
 CALLS = [
     lambda: sj.stddev(X[:, 0]),
     lambda: SeldonianClassifier("PR <= 0.9").fit(X, y),
     lambda: SeldonianClassifier("PR <= 0.9", model="trees").fit(X, y),
     lambda: sj.certify({"p": y}, "PR <= 0.9", task="classification", prediction="p"),
     lambda: sj.Monitor("PR <= 0.9", task="classification", prediction="p").update({"p": y}),
-    lambda: Kriging().fit(X[:20], X[:20, 0]),
+    lambda: sj.improve(TABLE, "J >= J_logged", **LOGS),
+    lambda: sj.sweep(tutorial.PROBLEM, [100], trials=2),
+    lambda: sj.qsa(key, (X[:, 0], X[:, 1]), tutorial.f_hat, tutorial.f_hat, 0.1, init=X[0]),
 ]
 
 def attempt(at):
@@ -220,6 +224,8 @@ def in_a_fork(calls):
 
 in_a_fork(1)
 attempt(0)
+import jax
+key = jax.random.key(0)
 in_a_fork(len(CALLS))
 """
 
@@ -229,5 +235,4 @@ in_a_fork(len(CALLS))
 def test_a_process_forked_after_jax_started_is_refused():
     before, after = in_new_process(FORKING)
     assert before == "ran"
-    assert after.split()[:5] == ["refused"] * 5
-    assert after.split()[5] in ("ran", "refused")
+    assert after.split() == ["refused"] * 8

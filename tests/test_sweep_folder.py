@@ -185,6 +185,32 @@ def test_another_experiment_is_neither_answered_nor_written(finished, problem, s
     assert before == contents(finished[0])
 
 
+class MarginFromTheEnvironment(sj.methods.Classic):
+    def margin(self, width, noise):
+        return float(os.getenv("WIDTH")) * width
+
+
+class BoundFromTheEnvironment(sj.bounds.StudentT):
+    def upper(self, sample, delta):
+        return sample.moments.mean + float(os.getenv("WIDTH"))
+
+
+@pytest.mark.parametrize(
+    ("method", "bound"),
+    [(MarginFromTheEnvironment(), None), (sj.methods.Classic(), BoundFromTheEnvironment())],
+)
+def test_a_setting_that_own_code_reads_counts(method, bound, tmp_path, monkeypatch):
+    monkeypatch.setattr("seldojax.sweeps.Machine", FakeRunner)
+    monkeypatch.setattr("seldojax.plots.figures.save_figures", lambda *args, **options: None)
+    problem = replace(PROBLEM, g_hats=[sj.measure(PROBLEM.g_hats[0], bound=bound)], deltas=0.1)
+    settings = {"methods": {"mine": method}, "out": tmp_path}
+    monkeypatch.setenv("WIDTH", "2")
+    assert_same(sweep(problem, **settings), sweep(problem, **settings))
+    monkeypatch.setenv("WIDTH", "3")
+    with pytest.raises(sj.InputError, match="differs in: a setting that your own code reads"):
+        sweep(problem, **settings)
+
+
 def test_a_block_from_another_experiment_is_never_used(copy):
     file = sorted(copy.glob("blocks/*"))[0]
     with np.load(file) as block:

@@ -8,6 +8,9 @@ second nearest. If the end is a true limit, and values grow no denser towards it
 below any p with chance at most p. An end that was copied has a ratio near zero. The end is known
 only to its last digit, so d1 counts as no less than one unit of that digit. This spares round ends
 such as 0, 1 and 100, and any end that two or more rows reach.
+
+Extremes that were rounded to a few digits, as in (-3.1, 3.4), escape that test. They show in
+another way: the range is lopsided, and each end has only a row or so within its last digit.
 """
 
 import math
@@ -23,6 +26,8 @@ from seldojax.errors import InputError
 _LEAST_RATIO = 1e-3
 # Values with up to this many levels are ratings or prices, whose ends are real ones.
 _MOST_LEVELS = 10
+# Of 500 normal values, more lie within 0.1 of a rounded extreme about 2% of the time.
+_MOST_ROWS_AT_A_ROUNDED_END = 3
 
 
 def refuse_copied_range(name: str, low: float, high: float, values: ArrayLike) -> None:
@@ -37,7 +42,8 @@ def refuse_copied_range(name: str, low: float, high: float, values: ArrayLike) -
     if len(numbers) <= _MOST_LEVELS:
         return
     ratio = _ratio_at(high, numbers) * _ratio_at(-low, -numbers)
-    if ratio < _LEAST_RATIO and len(np.unique(numbers)) > _MOST_LEVELS:
+    copied = ratio < _LEAST_RATIO or _has_rounded_extremes(low, high, numbers)
+    if copied and len(np.unique(numbers)) > _MOST_LEVELS:
         raise InputError(
             f"{name} is ({low:g}, {high:g}), which is where these rows' own values end. A range"
             " that was read from the rows misses the rarer, larger values of the population, so it"
@@ -55,7 +61,24 @@ def could_be_copied(low: float, high: float) -> bool:
     if len(ends) < 2:
         return False  # a range with an open end gives no exact bound
     least_ratios = [min(_last_digit(end) / (high - low), 1) for end in ends]
-    return math.prod(least_ratios) < _LEAST_RATIO
+    return math.prod(least_ratios) < _LEAST_RATIO or _is_lopsided(low, high)
+
+
+def _is_lopsided(low: float, high: float) -> bool:
+    """This is false of ranges as people state them, such as (-2.4, 2.4), (0, 37) and (-15, 5)."""
+    if low == -high or 0 in (low, high):
+        return False
+    unit = min(_last_digit(low), _last_digit(high))
+    steps = [round(end / unit) for end in (low, high)]
+    return max(map(abs, steps)) > 10 and any(step % 5 for step in steps)
+
+
+def _has_rounded_extremes(low: float, high: float, values: np.ndarray) -> bool:
+    unit = min(_last_digit(low), _last_digit(high))
+    near_ends = [np.sum(values < low + unit), np.sum(values > high - unit)]
+    few = all(1 <= rows <= _MOST_ROWS_AT_A_ROUNDED_END for rows in near_ends)
+    inside = low - unit < values.min() and values.max() < high + unit
+    return few and inside and _is_lopsided(low, high)
 
 
 def _ratio_at(end: float, values: np.ndarray) -> float:

@@ -19,6 +19,8 @@ from seldojax._version import __version__
 from seldojax.atomic import replacing, unfinished
 from seldojax.errors import InputError, printable
 from seldojax.experiments.blocks import ARRAYS, Block, missing
+from seldojax.experiments.own_code import answers_of, same_answers
+from seldojax.experiments.plan import Plan
 from seldojax.experiments.revisions import POLICIES, TABLES
 from seldojax.problems.baselines import OUR_BASELINES
 from seldojax.tracing.fingerprint import fingerprint
@@ -105,15 +107,16 @@ def read_manifest(path: Path) -> dict[str, Any]:
 class Folder:
     """A locked folder, claimed for one experiment before any work is done."""
 
-    def __init__(
-        self, path: Path, identity: dict[str, Any], trials: int, figures: dict[str, Any]
-    ) -> None:
+    def __init__(self, path: Path, plan: Plan, figures: dict[str, Any]) -> None:
         self.path = path
+        identity = plan.identity()
+        trials = plan.settings.trials
         self.notice: str | None = None  # that its trials are from another algorithm
         libraries = {package: version(package) for package in ("jax", "evosax", "optax")}
         self._manifest: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "experiment": identity,
+            "answers": {name: answers_of(spec) for name, spec in plan.points[0].specs.items()},
             "trials": 0,  # in the tables
             "versions": {"seldojax": __version__, **libraries, "python": platform.python_version()},
             "figures": figures,
@@ -192,6 +195,8 @@ class Folder:
         name, new = printable(self.path), self._manifest
         theirs, ours = (_comparable(each["experiment"], revised) for each in (old, new))
         changed = [key for key in ours | theirs if theirs.get(key) != ours.get(key)]
+        if not changed and _answers_differently(old, new):
+            changed = ["a setting that your own code reads"]
         if changed:
             moved = [
                 key for key, ours in new["versions"].items() if old["versions"].get(key) != ours
@@ -222,6 +227,14 @@ class Folder:
                 f" another folder, or finish this one with seldojax {writer}."
             )
         self.notice = f"{origin} For the present algorithm's trials, choose another folder."
+
+
+def _answers_differently(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Folders from before seldojax 0.3.0 record no answers."""
+    recorded = old.get("answers")
+    if not isinstance(recorded, dict):
+        return False
+    return not all(same_answers(recorded.get(name), ours) for name, ours in new["answers"].items())
 
 
 def _comparable(experiment: dict[str, Any], revised: bool) -> dict[str, Any]:

@@ -40,6 +40,7 @@ from seldojax.experiments.population import Population, make_population
 from seldojax.experiments.revisions import revisions_of
 from seldojax.experiments.scoring import Scoring, digest_of, make_scoring, named_metrics
 from seldojax.experiments.untraced import with_callbacks
+from seldojax.forking import refuse_forked_process
 from seldojax.problems.problem import Problem
 from seldojax.search.lagrangian import BATCH_ROWS, Lagrangian
 from seldojax.search.protocol import Search
@@ -149,6 +150,7 @@ def jax_settings() -> dict[str, Any]:
 
 
 def make_plan(settings: Settings) -> Plan:
+    refuse_forked_process()
     settings = _checked(settings)
     problem, sizes, metrics = settings.problem, settings.sizes, named_metrics(settings.problem)
     for name in metrics.keys() & settings.grid.keys():

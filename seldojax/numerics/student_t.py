@@ -9,6 +9,8 @@ from jax import lax
 from jax.scipy.special import gammaln, ndtri
 from jaxtyping import Array, ArrayLike, Float
 
+from seldojax.forking import refuse_forked_process
+
 _MOST_NEWTON_STEPS = 30
 
 # Fisher's expansion: t = z * (1 + sum_k polynomial_k(z^2) / (divisor_k * nu^k)).
@@ -36,6 +38,7 @@ def tinv(p: ArrayLike, nu: ArrayLike) -> Float[Array, "..."]:
     >>> round(float(tinv(0.95, 10)), 4)
     1.8125
     """
+    refuse_forked_process()
     return -t_critical(p, nu)
 
 
