@@ -12,7 +12,7 @@ from seldojax.numerics.moments import Moments
 
 @runtime_checkable
 class Bound(Protocol):
-    """An upper confidence bound on a mean. Make it a frozen dataclass: it is a jit cache key.
+    """An upper confidence bound on a mean.
 
     A lower bound is minus `upper` of the negated sample.
 
