@@ -1,19 +1,14 @@
-"""What every entry point owes the promise, whichever search and safety test it runs."""
+"""What every entry point owes the promise, whichever search and safety test it runs.
 
-import json
-import sys
+The files `test_contract_*.py` ask the same of tables, policies and the monitor.
+"""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
 
 import seldojax as sj
-from seldojax.algorithm.methods import METHODS
-from seldojax.cli import main
-from seldojax.estimators import SeldonianRegressor, load_model
-from seldojax.models import Model
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -101,67 +96,3 @@ def test_one_row_that_is_not_finite_fails_a_test_alone(method, value):
     table = {"p": NOISE, "x": column[:-1]}
     asked = {"task": "regression", "prediction": "p", "method": method}
     assert not sj.certify(table, lambda t, d: d["x"], 0.1, **asked).passed
-
-
-TABLE = pd.DataFrame(np.random.default_rng(1).normal(size=(ROWS, 2)).cumsum(1), columns=["x", "y"])
-LIMIT = "Mean_Error <= -0.2"
-
-
-def by_estimator(table, folder):
-    model = SeldonianRegressor(LIMIT, 0.1).fit(table[["x"]], table["y"])
-    return model.summary_.as_json(), model.predict(table) if model.found_ else None
-
-
-def by_command(table, folder):
-    table.to_parquet(data := folder / "data.parquet")
-    (out := folder / "model.json").unlink(missing_ok=True)
-    options = ["--task", "regression", "--target", "y", "--constraint", LIMIT, "--delta", "0.1"]
-    with pytest.MonkeyPatch.context() as patch, open(folder / "report", "w") as report:
-        patch.setattr("gc.freeze", lambda: None)
-        patch.setattr(sys, "stdout", report)
-        patch.setattr(sys, "argv", ["", "fit", str(data), *options, "--json", "--out", str(out)])
-        with pytest.raises(SystemExit):
-            main()
-    predictions = load_model(out).predict(table) if out.exists() else None
-    return json.loads((folder / "report").read_text() or "null"), predictions
-
-
-each_table = pytest.mark.parametrize("fit", [by_estimator, by_command])
-TABLE_SAFETY = np.random.default_rng(0).permutation(ROWS)[2 * ROWS // 5 :]
-
-
-def raised(by):
-    return TABLE.assign(y=TABLE["y"] + np.isin(np.arange(ROWS), TABLE_SAFETY) * by)
-
-
-@each_table
-def test_safety_rows_do_not_move_the_boldest_model(fit, tmp_path, fixed_split):
-    np.testing.assert_array_equal(fit(raised(5), tmp_path)[1], fit(raised(50), tmp_path)[1])
-
-
-@each_table
-def test_models_that_go_pass_fail_pass_give_the_first(fit, tmp_path, monkeypatch):
-    class ThreeRungs(sj.methods.Default):
-        def ladder(self, found):
-            biases = jnp.array([-3, 3, -1], "float32")
-            return jnp.full((3, found.points.shape[1]), 0.01, "float32").at[:, 0].set(biases)
-
-    monkeypatch.setitem(METHODS, "default", ThreeRungs())
-    assert fit(TABLE, tmp_path)[1].max() < -2 * TABLE["y"].std()
-
-
-@each_table
-def test_the_certificate_is_about_what_predict_returns(fit, tmp_path, fixed_split):
-    report, predictions = fit(TABLE, tmp_path)
-    error = np.mean((predictions - TABLE["y"])[TABLE_SAFETY])
-    assert report["constraints"][0]["estimate"] == pytest.approx(error + 0.2, abs=1e-12)
-
-
-def test_a_model_that_predicts_nan_is_not_certified(fixed_split):
-    def apply(params, x):
-        return params + jnp.where(x[:, 0] > 100, jnp.nan, x[:, 0])
-
-    table = TABLE.assign(x=np.where(np.arange(ROWS) == TABLE_SAFETY[0], 1e3, TABLE["x"]))
-    model = SeldonianRegressor(LIMIT, 0.1, model=Model(lambda key, x: jnp.zeros(()), apply))
-    assert model.fit(TABLE[["x"]], TABLE["y"]).found_
-    assert model.fit(table[["x"]], table["y"]).result_.status == sj.Status.NON_FINITE
