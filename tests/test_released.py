@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from released_checks import adapt_to_this_environment, assert_holds, contents, manifest_of
 from released_code import BLOCK, FOLDERS, TRIALS
+from sklearn.compose import ColumnTransformer
 
 import seldojax as sj
 from seldojax.algorithm.methods import METHODS
@@ -26,6 +27,12 @@ SAMPLES = Path(__file__).parent / "released" / "0.1.0"
 VALUES = json.loads((SAMPLES / "values.json").read_text())
 ROWS = pd.read_csv(SAMPLES / "rows.csv")
 EARLIER = r"an earlier algorithm of the method 'default' \(revision 1, not \d+\)"
+
+
+@pytest.fixture(autouse=True)
+def column_transformer_of_a_later_scikit_learn(monkeypatch):
+    """The sample's transformer lacks a setting that earlier versions of scikit-learn still read."""
+    monkeypatch.setattr(ColumnTransformer, "force_int_remainder_cols", False, raising=False)
 
 
 def unpickled(name):
