@@ -76,7 +76,7 @@ def test_a_blank_that_the_fit_never_saw_has_no_effect_unless_the_column_is_lost(
         ENCODER.read(FULL.assign(**{name: None}))
 
 
-@pytest.mark.parametrize("form", ["{}%", "{} %", "{},0\xa0%"])
+@pytest.mark.parametrize("form", ["{:.0f}%", "{:.0f} %", "{:.0f},0\xa0%"])
 def test_percentages_in_a_frame_are_fractions(form):
     written, meant = GAPS[["n"]].map(form.format, na_action="ignore"), GAPS[["n"]] / 100
     encoder = Encoder.fit(written)

@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from people import X, classify
+from people import SEX, X, classify
 from released_commands import seldojax
 from scipy import stats
 
 import seldojax as sj
 from seldojax.tables.arguments import places_of_columns
 from seldojax.tables.encoding import Encoder
+from seldojax.tables.files import read_table
+from seldojax.tables.predicting import predict_file
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -135,6 +137,17 @@ def test_rows_like_those_of_the_fit_are_refused_less_than_once_in_a_million(cove
         except sj.InputError:
             chance += stats.binom.pmf(known, size, coverage)
     assert chance < 1e-6
+
+
+def test_a_wide_file_is_predicted_with_no_warning(tmp_path):
+    """Warnings are errors here, and pandas gives one on adding to a frame of many blocks."""
+    wide = X.join(pd.DataFrame(np.zeros((len(X), 120))).add_prefix("unused "))
+    model = classify(wide)
+    fragments = pd.concat([wide[name] for name in wide], axis=1)
+    expected = model.predict(fragments, sensitive_features=SEX)
+    wide.assign(sex=SEX)[:50].to_csv(tmp_path / "wide.csv", index=False)
+    predicted, _ = predict_file(model.model_, read_table(tmp_path / "wide.csv"), None)
+    np.testing.assert_array_equal(predicted, expected[:50])
 
 
 @pytest.mark.slow

@@ -6,10 +6,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 from sklearn.random_projection import GaussianRandomProjection
+from sklearn.utils.fixes import parse_version
 
 import seldojax as sj
 from seldojax.estimators import SeldonianClassifier
@@ -130,7 +132,10 @@ def test_a_target_encoder_does_not_show_a_row_its_own_target():
     """With `fit` and `transform`, codes that are noise would predict the candidate rows."""
     x = X.assign(age=np.arange(2000) % 700, x=X["x"].round())
     for seed in (0, 5):  # with the second, the optimum keeps most of the margin by itself
-        encoder = TargetEncoder(cv=KFold(5, shuffle=True, random_state=seed))
+        if parse_version(sklearn.__version__) >= parse_version("1.9"):
+            encoder = TargetEncoder(cv=KFold(5, shuffle=True, random_state=seed))
+        else:  # it takes no splitter yet
+            encoder = TargetEncoder(random_state=seed)
         model = SeldonianClassifier(GAP, preprocessor=encoder).fit(x, Y, SEX)
         assert model.summary_.ours.score > 0.7
 

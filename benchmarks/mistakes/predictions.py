@@ -48,7 +48,7 @@ def changed_columns() -> list[tuple[str, SeldonianRegressor, pd.DataFrame, pd.Da
     numbered = pd.DataFrame(rng.normal(size=(count, 3)))
     points = pd.DataFrame({"rate": rng.integers(2, 100, count)})
     signed = points.map("{}%".format)
-    doses = pd.DataFrame({"dose": rng.choice([0.1, 0.3, 0.7], count)})
+    doses = pd.DataFrame({"dose": rng.choice([0.1, 0.5, 2.0], count)})
     categories = doses.astype("float32").astype("category")
     countries = pd.DataFrame({"country": rng.choice(["US", "DE", "FR"], count)})
     is_american = countries["country"] == "US"

@@ -42,7 +42,7 @@ def advising_on_new_categories() -> Iterator[None]:
 
 def require_filled(name: str, blank: np.ndarray) -> None:
     """Refuse a batch that is mostly blank in a column that had next to no blanks at fitting."""
-    if _are_too_few(np.count_nonzero(~blank), expected=len(blank)):
+    if _are_too_few(~blank, expected=len(blank)):
         raise InputError(
             f"Most rows of column {name!r} have no value, but it was filled at fitting"
         )
@@ -65,7 +65,7 @@ def require_known(
     named_shares = np.array(feature.shares[: len(feature.categories)])
     expected = len(column) * feature.coverage * named_shares / (named_shares.sum() or 1)
 
-    if _are_too_few(np.count_nonzero(~unknown), expected.sum()):
+    if _are_too_few(~unknown, expected.sum()):
         if texts == [""]:
             require_filled(feature.name, unknown)
         message = (
@@ -119,7 +119,9 @@ def require_same_unit(feature: Numbers, values: np.ndarray, *, has_sign: bool) -
         )
 
 
-def _are_too_few(found: int, expected: float) -> bool:
+def _are_too_few(chosen: np.ndarray, expected: float) -> bool:
+    """Tell whether the rows in this mask are fewer than chance would explain."""
+    found = int(np.count_nonzero(chosen))
     if found == 0:
         return expected >= _EXPECTED_TO_MISS_ALL
     return expected >= _EXPECTED_TO_MISS_MOST and found < expected / 4

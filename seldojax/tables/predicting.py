@@ -15,14 +15,14 @@ from seldojax.tables.policy import Policy
 
 
 def act_on_file(
-    policy: Policy, file: TableFile, seed: int | None
+    policy: Policy, file: TableFile, seed: int | None, *, allow_uncovered: bool = False
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """The columns of a drawn action and of each action's probability, and notes as for a model."""
     file.require_usable(policy.encoder.columns, features=True)
     file.require_usable(policy.logged_columns)
     needed = [*dict.fromkeys([*policy.encoder.columns, *policy.logged_columns])]
     frame = file.frame[[file.column(name) for name in needed]].set_axis(needed, axis=1)
-    chances = checked_for_file(policy, file).probabilities(frame)
+    chances = checked_for_file(policy, file).probabilities(frame, allow_uncovered=allow_uncovered)
     columns = {f"probability_{name}": x for name, x in zip(policy.actions, chances.T, strict=True)}
     drawn = np.array(policy.actions)[draw(chances, _checked(seed))]
     return {"prediction": drawn} | columns, _notes(policy.encoder, frame, file)
