@@ -68,13 +68,19 @@ def trajectories(policy, state, past=()):
         (LOGGING, "taken", 1.0),
         (DEFICIENT, "taken", 0.8),
         (DEFICIENT, "all", 0.8),
+        (LOGGING, "all, rounded", 0.8),
+        (LOGGING, "taken, rounded", 1.0),
     ],
 )
 def test_an_episodes_value_has_the_right_mean_and_stays_above_its_floor(logging, known, gamma):
     chances, paths = zip(*trajectories(logging, 0), *trajectories(logging, 1), strict=True)
     state, action, after = np.concatenate(paths).T
     length, start = np.array([*map(len, paths)]), np.array([path[0][0] for path in paths])
-    logged = {"all": logging[state], "taken": logging[state, action], "uniform": None}[known]
+    known, _, rounded = known.partition(", ")
+    # Too low for the actions that the new policy prefers, which would inflate their weights.
+    written = logging + np.where(NEW > logging, -0.01, 0.01) if rounded else logging
+    logged = {"all": written[state], "taken": written[state, action], "uniform": None}[known]
+    rounding = np.full_like(logged, 0.01) if rounded else None
     rewards = Rewards.of("reward", (-2, 1), {"cost": (0.5, 1)}, gamma, HORIZON)
     constraints = [
         "J >= 0.3",
@@ -83,7 +89,7 @@ def test_an_episodes_value_has_the_right_mean_and_stays_above_its_floor(logging,
     ]
     spec = spec_of(constraints, rewards)
     member = np.stack([start >= 0, start == 1], axis=1)
-    steps = Steps(NEW[state], action, PAID[state, action, after], logged)
+    steps = Steps(NEW[state], action, PAID[state, action, after], logged, rounding)
     episodes = Episodes(steps, np.cumsum(length) - length, length, member)
     reserve = np.array([0.01, 1.0, 100.0])[:, None] * np.ones(3)
     tuning = importance.Tuning(np.zeros(3), np.array([0.5, 3.0, 20.0]), reserve)
@@ -104,6 +110,8 @@ def test_an_episodes_value_has_the_right_mean_and_stays_above_its_floor(logging,
     assert (y + reserve[..., None] > 0).all()
     if logging is DEFICIENT:  # the action that is never logged counts as the worst
         assert (excess < -1e-3).all()
+    elif rounded:
+        assert (excess <= 1e-12).all()
     else:
         np.testing.assert_allclose(excess, 0, atol=1e-12)
 

@@ -77,12 +77,20 @@ def misfitted_regression(rng: Rng) -> bool:
     return certify(logs.assign(p=fitted[np.arange(ROWS), logs.arm]), probability="p")
 
 
-def not_uniform(rng: Rng, strength: float, last: str | None = None) -> bool:
+def not_uniform(rng: Rng, last: str | None = None) -> bool:
     logs = people(rng, 4)
-    logs = confounded(rng, logs, strength * logs.x0)
+    logs = confounded(rng, logs, logs.x0)
     if last:
         logs = logs.drop(columns="x0").assign(**{last: logs.x0})
     return certify(logs, logging="uniform")
+
+
+def nearly_uniform(rng: Rng) -> bool:
+    """A chance of 0.53 is called 0.5. That is too little for any test of these rows to be sure."""
+    keen = rng.integers(2, size=ROWS)
+    logs = pd.DataFrame({"keen": keen, "arm": coin(rng, 0.47 + 0.06 * keen)})
+    logs["sale"] = coin(rng, 0.1 + 0.8 * keen - 0.001 * logs.arm)
+    return certify(logs.assign(new_0=0.0, new_1=1.0), logging="uniform")
 
 
 def rounded(rng: Rng, every_action: bool) -> bool:
@@ -138,12 +146,10 @@ MISTAKES: dict[str, Trial] = {
     "Action shares as probabilities, in certify": shares_in_certify,
     "Action shares as probabilities, in improve": shares_in_improve,
     "Probabilities from a regression that misses an interaction": misfitted_regression,
-    "Logs that are called uniform and are not": partial(not_uniform, strength=1),
-    "The same, with a weak dependence": partial(not_uniform, strength=0.4),
-    "The same, on a last column named age": partial(not_uniform, strength=1, last="age"),
-    "The same, on a last column with an unfamiliar name": partial(
-        not_uniform, strength=1, last="z"
-    ),
+    "Logs that are called uniform and are not": not_uniform,
+    "The same, with chances of 0.47 and 0.53": nearly_uniform,
+    "The same, on a last column named age": partial(not_uniform, last="age"),
+    "The same, on a last column with an unfamiliar name": partial(not_uniform, last="z"),
     "The logged action's probability, to two digits": partial(rounded, every_action=False),
     "Every action's probability, to two digits": partial(rounded, every_action=True),
     "Logged rows drawn with replacement": resampled_rows,

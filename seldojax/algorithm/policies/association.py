@@ -11,6 +11,7 @@ from seldojax.algorithm.policies.predictability import sort_into_bins
 _LEVEL = 1e-3  # of each test: the chance that an unrelated column is taken to go with an outcome
 _MOST_CATEGORIES = 32
 _QUANTILES = 4  # few, for the most power against a trend or a U shape
+_LEAST_TREND = 1.5  # in standard errors, to count among many weak ones
 _MOST_PAIRED = 64  # columns; this limits the time
 
 Values = Float[np.ndarray, " steps"]
@@ -20,15 +21,17 @@ Actions = Int[np.ndarray, " steps"]
 def go_with(
     columns: Sequence[np.ndarray], outcomes: Sequence[Values], action: Actions, *, tested: int
 ) -> Bool[np.ndarray, " tested"]:
-    """Say of the first `tested` columns whether each predicts an outcome, alone or in a pair."""
+    """Say of the first `tested` columns whether each predicts an outcome, alone or with others."""
     columns = columns[: max(tested, _MOST_PAIRED)]
     bins = [sort_into_bins(x, x, _MOST_CATEGORIES, _QUANTILES) for x in columns]
-    paired = [_standardised(x.astype(float), action) for x in bins[:_MOST_PAIRED]]
+    ranks = np.array([_standardised(x.astype(float), action).astype(np.float32) for x in bins])
     found = np.zeros(len(columns), bool)
     for outcome in outcomes:
         standardised = _standardised(outcome, action)
         found[:tested] |= [_differs_by_bin(x, standardised, action) for x in bins[:tested]]
-        found[:_MOST_PAIRED] |= _interact(np.array(paired, np.float32), standardised)
+        found[:_MOST_PAIRED] |= _interact(ranks[:_MOST_PAIRED], standardised)
+        trends = ranks[:tested] @ standardised.astype(np.float32) / np.sqrt(len(action))
+        found[:tested] |= _add_up(np.where(found[:tested], 0, trends))
     return found[:tested]
 
 
@@ -43,17 +46,27 @@ def _standardised(values: Values, action: Actions) -> Values:
 def _differs_by_bin(bins: np.ndarray, outcome: Values, action: Actions) -> bool:
     """Say whether the standardised outcome's mean differs between the bins, within an action.
 
-    This is an analysis of variance. Its chi-squared statistic is turned into a normal one by the
-    cube root of Wilson and Hilferty (1931).
+    This is an analysis of variance.
     """
     cells = action * _MOST_CATEGORIES + bins
     counts = np.bincount(cells)
     freedom = np.count_nonzero(counts) - np.count_nonzero(np.bincount(action))
+    statistic = np.sum(np.bincount(cells, outcome) ** 2 / np.maximum(counts, 1))
+    return _is_significant(statistic, int(freedom))
+
+
+def _add_up(trends: Float[np.ndarray, " columns"]) -> Bool[np.ndarray, " columns"]:
+    """Pick the clearer of these z-scores if together they are too large for chance."""
+    together = _is_significant(np.sum(trends**2), int(np.count_nonzero(trends)))
+    return together & (abs(trends) > _LEAST_TREND)
+
+
+def _is_significant(chi_squared: float, freedom: int) -> bool:
+    """Test the statistic, whose cube root is nearly normal (Wilson and Hilferty, 1931)."""
     if freedom == 0:
         return False
-    statistic = np.sum(np.bincount(cells, outcome) ** 2 / np.maximum(counts, 1))
     normal = NormalDist(1 - 2 / (9 * freedom), np.sqrt(2 / (9 * freedom)))
-    return bool(np.cbrt(statistic / freedom) > normal.inv_cdf(1 - _LEVEL))
+    return bool(np.cbrt(chi_squared / freedom) > normal.inv_cdf(1 - _LEVEL))
 
 
 def _interact(

@@ -19,21 +19,22 @@ from seldojax.algorithm.policies.logs import Logs
 from seldojax.constraints.column import read_column
 from seldojax.data.names import words_in
 
-# The starts of words that name an outcome, or a part of the draw of the action.
+# The starts of words that name an outcome, a property of the chosen action, or a part of its draw.
 _FOLLOWS_THE_ACTION = re.compile(
-    r"(?<![a-z])(next|after|post(?![a-z])|final|future|later|follow|outcome|result|reward|return"
-    r"|respon|click|open|visit(ed)?(?![a-z])|conver|purchas|bought|revenue|profit|spend|cost|dwell"
-    r"|duration|done|termina|chosen|selected|shown|prob|propensit|explor|random)"
+    r"\b(next|after|post\b|final|future|later|follow|outcome|result|reward|return|success|respon"
+    r"|click|open|visit(ed)?\b|conver|purchas|bought|revenue|profit|spend|cost|dwell|duration"
+    r"|length|done|termina|chosen|selected|shown|action|arm\b|item|product\b|offer|variant"
+    r"|prob|propensit|explor|random)"
 )
 # Words for the past, which outweigh those, and words for what a person or a case is like.
-_EARLIER = re.compile(r"(?<![a-z])(pre(?![a-z])|prev|prior|past|last|before|baseline|histor)")
+_EARLIER = re.compile(r"\b(pre\b|prev|prior|past|last|before|baseline|histor)")
 _TRAIT = re.compile(
-    r"(?<![a-z])(age|sex|gender|race|ethnicity|country|region|city|language|education|married"
-    r"|device|platform|browser|tenure|recency|weekday|feature|covariate|context|x(?= \d))(?![a-z])"
+    r"\b(age|sex|gender|race|ethnicity|country|region|city|language|education|married|device"
+    r"|platform|browser|tenure|recency|weekday|feature|covariate|context|x \d+)\b"
 )
 _LEAST_STEPS = 20  # of an action, to call a column constant under it
-_SAMPLED_ROWS = 1000  # that show whether a column of text is an identifier
-_MOST_STEPS = 2**18  # on which a column is compared with the rewards; this limits the time
+_SAMPLED_ROWS = 1000  # that show whether a column is an identifier
+_MOST_STEPS = 2**17  # on which a column is compared with the rewards; this limits the time
 _LARGEST_DENOMINATOR = 20  # of the shares of a planned allocation, such as 2 : 1
 
 
@@ -51,24 +52,27 @@ def guess_context(logs: Logs, known: Mapping[str, np.ndarray], excluded: set[str
     """Sort the columns that are neither `known` to precede the action nor `excluded`."""
     some = np.s_[:: len(logs.rows) // _MOST_STEPS + 1]
     action = logs.steps.action[some]
-    columns = {}
+    sampled = {}
     for key in logs.source:
         name = str(key)
         if name in known or name in excluded or _is_named_like_an_outcome(name):
             continue
         values = numbers_of(name, logs.source[key])
         if values is not None and not _is_set_by_an_action(values[logs.rows[some]], action):
-            columns[name] = values[logs.rows]
+            sampled[key] = values[logs.rows[some]]
     guess = Guess({}, {})
-    if not columns:
+    if not sampled:
         return guess
-    sampled = [values[some] for values in (*columns.values(), *known.values())]
+    columns = [*sampled.values(), *(values[some] for values in known.values())]
     outcomes = [outcome[some] for outcome in _outcomes(logs)]
-    matters = go_with(sampled, outcomes, action, tested=len(columns))
     earlier = _placed_before_the_action(logs)
-    for name in compress(columns, matters):
+    for key in compress(sampled, go_with(columns, outcomes, action, tested=len(sampled))):
+        name = str(key)
         named = _EARLIER.search(words_in(name)) or _TRAIT.search(words_in(name))
-        (guess.before if named or name in earlier else guess.unknown)[name] = columns[name]
+        kind = guess.before if named or name in earlier else guess.unknown
+        values = numbers_of(name, logs.source[key])  # read again, so as not to hold every column
+        assert values is not None
+        kind[name] = values[logs.rows]
     return guess
 
 
@@ -112,8 +116,9 @@ def numbers_of(name: str, column: Any) -> np.ndarray | None:
     start = read_column(name, getattr(column, "iloc", column)[:_SAMPLED_ROWS])
     if start.exact is None:
         return None
-    whole = start.kind == "text" or start.exact.dtype.kind in "iu"
-    if whole and len(start.values) == start.rows:
+    if start.kind == "text" and len(start.values) == start.rows:
+        return None
+    if start.exact.dtype.kind in "iu" and np.all(start.exact[1:] > start.exact[:-1]):
         return None  # in a table that is sorted by the action, a row's number would predict it
     read = read_column(name, column)
     if read.exact is None or read.missing is None:

@@ -26,7 +26,7 @@ from jaxtyping import Float, Int
 FALSE_ALARMS = 1e-6  # the most that a check may refuse of logs whose probabilities are right
 # The models are fitted at each of these shares of the episodes, and bet up to the next one.
 _STAGES = (1 / 16, 1 / 4, 1 / 2, 1)
-_SCALES = (0.9, 0.3, 0.1)  # of the stakes, since fitted ones are too bold by an unknown factor
+_SCALES = (0.9, 0.3, 0.07, 0.015)  # of the stakes, which are too bold by an unknown factor
 _MOST_BINS = 32  # of a column with few values, such as categories
 _QUANTILES = 12  # the bins of any other column; more gave no more power in simulations
 _DEPTH = 4  # enough for an interaction that the first splits miss

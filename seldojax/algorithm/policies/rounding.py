@@ -11,6 +11,7 @@ from jaxtyping import Float
 # Beyond these numbers of digits, a float32 cannot show whether a value was rounded.
 _MOST_DECIMALS = 5
 _MOST_SIGNIFICANT_DIGITS = 4
+_LEAST_SIGNIFICANT_DIGITS = 2  # so 0.8 beside 0.02 is taken as 0.80
 _FLOAT32_ERROR = 1.2e-7  # its epsilon
 # A design that uses this many of 0.1, 0.2, ..., 1 is less likely than a rounding to one decimal.
 _MANY_TENTHS = 8
@@ -44,7 +45,7 @@ def rounding_errors(logged: Probabilities | None) -> Probabilities | None:
         errors += 0.5 / 10**decimals
     if digits is not None:
         scale = _next_power_of_ten(np.where(logged > 0, logged, values[0]))
-        errors = np.maximum(errors, 0.5 * scale / 10**digits)
+        errors = np.maximum(errors, 0.5 * scale / 10 ** max(digits, _LEAST_SIGNIFICANT_DIGITS))
     return errors
 
 

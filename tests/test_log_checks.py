@@ -1,0 +1,408 @@
+"""Logs that would void the promise are refused, and honest ones are not. Little here compiles."""
+
+import json
+import pickle
+from itertools import product
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, softmax
+from typer.testing import CliRunner
+
+import seldojax as sj
+from seldojax.algorithm.policies import predictability
+from seldojax.algorithm.policies.association import go_with
+from seldojax.algorithm.policies.checks import check_logs
+from seldojax.algorithm.policies.logs import read_logs
+from seldojax.algorithm.policies.rounding import rounding_errors
+from seldojax.cli import app
+from seldojax.constraints.table import Table
+from seldojax.problems.environments import tabular
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
+COLUMNS = {"action": "arm", "reward": "sale", "reward_range": (0, 1)}
+EPISODES = {"episode": "run", "horizon": 12}
+ROWS = 3000
+
+
+def check(frame, features=(), constraint="J >= 0", unit=None, policy=None, **columns):
+    """Run the checks alone, and return what the report would say is assumed."""
+    if "probability" not in columns:
+        columns.setdefault("logging", "uniform")
+    logs = read_logs(Table.of(frame), frame, constraint, **COLUMNS | columns)
+    return check_logs(logs, unit, features, policy)[0].assumption
+
+
+def coin(rng, chance):
+    return (rng.random(len(chance)) < chance).astype(int)
+
+
+def numbers(seed, columns=4, rows=ROWS):
+    rng = np.random.default_rng(seed)
+    return rng, pd.DataFrame(rng.normal(size=(rows, columns)), columns=list("abcdefghij"[:columns]))
+
+
+def confounded(cause, columns=4):
+    """Whatever makes arm 1 likelier makes a sale likelier too."""
+    rng, frame = numbers(0, columns)
+    chance = expit(cause(frame))
+    frame = frame.assign(arm=coin(rng, chance), sale=coin(rng, chance))
+    return frame, np.where(frame["arm"], chance, 1 - chance)
+
+
+def walks(seed, episodes, steps, cells=3):
+    rng = np.random.default_rng(seed)
+    rows = episodes * steps
+    frame = pd.DataFrame({"run": np.arange(rows) // steps, "cell": rng.integers(cells, size=rows)})
+    return frame.assign(arm=rng.integers(2, size=rows), sale=rng.integers(2, size=rows))
+
+
+# Wrong probabilities
+
+
+@pytest.mark.parametrize(
+    ("cause", "columns"),
+    [
+        (lambda x: 1.5 * (abs(x.b) - 0.8), 4),
+        (lambda x: 2 * x.b * x.c, 4),
+        (lambda x: x.sum(axis=1) / 4, 10),
+    ],
+    ids=["a U shape", "an interaction", "many weak effects"],
+)
+def test_a_dependence_that_the_probabilities_leave_out_is_refused(cause, columns):
+    frame, right = confounded(cause, columns)
+    with pytest.raises(sj.InputError, match=r"seem to contradict.* column '\w'.* pass context="):
+        check(frame)
+    with pytest.raises(sj.InputError, match="probabilities contradict"):
+        check(frame, list(frame)[:columns])
+    assert "follow the action" not in check(frame.assign(p=right), probability="p")
+
+
+def test_a_column_after_the_action_is_read_only_if_something_says_that_it_came_before():
+    frame = confounded(lambda x: x.a - 0.1)[0][["arm", "sale", "a"]]
+    frame = frame.groupby("arm").head(1400)
+    assert "column 'a'" in check(frame)
+    for name in ("age", "PriorVisits", "x3"):
+        with pytest.raises(sj.InputError, match=f"With column '{name}'"):
+            check(frame.rename(columns={"a": name}))
+    with pytest.raises(sj.InputError, match=r"contradict the actions\. With column 'a'"):
+        check(frame, context=["A"])
+    uneven = frame[:-33]
+    shares = uneven["arm"].map(uneven["arm"].value_counts(normalize=True))
+    with pytest.raises(sj.InputError, match="With column 'a'"):
+        check(uneven.assign(p=shares), probability="p")
+
+
+def test_context_overrides_the_guess():
+    frame = confounded(lambda x: x.a)[0]
+    for context in ([], ["b"], "c"):
+        assert "column" not in check(frame, context=context)
+    for context, message in (("sale", "after the action"), ("z", "no column"), (1, "a list")):
+        with pytest.raises(sj.InputError, match=message):
+            check(frame, context=context)
+
+
+def test_the_new_policy_shows_what_no_column_of_the_table_does():
+    rng = np.random.default_rng(0)
+    liked = rng.integers(40, size=ROWS)
+    arm = np.where(rng.random(ROWS) < 0.04, liked, rng.integers(40, size=ROWS))
+    frame = pd.DataFrame({"arm": arm, "sale": rng.integers(2, size=ROWS)})
+    assert check(frame, policy=np.eye(40)[rng.permutation(liked)])
+    with pytest.raises(sj.InputError, match="new policy"):
+        check(frame, policy=np.eye(40)[liked])
+
+
+def test_an_arm_that_is_kept_for_a_whole_episode_was_not_drawn_at_each_step():
+    frame = walks(0, 300, 4, cells=1000)
+    frame["arm"] = frame.groupby("run")["arm"].transform("first")
+    with pytest.raises(sj.InputError, match="the previous action"):
+        check(frame, **EPISODES, unit=False)
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_columns_that_follow_the_action_do_not_get_honest_logs_refused(first):
+    rng, frame = numbers(1, 3)
+    chances = softmax(frame.to_numpy(), axis=1)
+    arm = (chances.cumsum(axis=1) < rng.random((ROWS, 1))).sum(axis=1)
+    interest = arm + rng.normal(size=ROWS)
+    own = {"arm": arm, "p": chances[np.arange(ROWS), arm], "sale": coin(rng, expit(interest))}
+    after = {
+        "postage": interest * (arm > 0),
+        "label": np.array(["none", "mail", "call"])[arm],
+        "delay": arm + rng.normal(size=ROWS),
+        "DwellSeconds": interest,
+        "next_a": frame["a"] + interest,
+    }
+    frame = frame.assign(**(after | own if first else own | after))
+    assert "column" not in check(frame, ["a"], probability="p")
+    assert "column 'interest'" in check(frame.assign(interest=interest), probability="p")
+
+
+def test_arms_that_were_drawn_once_for_each_person_pass_with_their_unit():
+    rng, people = numbers(2, 2, rows=100)
+    people = people.assign(person_id=range(100), arm=rng.integers(2, size=100))
+    frame = people.iloc[rng.integers(100, size=ROWS)].assign(sale=rng.integers(2, size=ROWS))
+    assert check(frame, ["a", "b"], unit="person_id")
+    with pytest.raises(sj.InputError, match="contradict"):
+        check(frame, ["a", "b"], unit=False)
+
+
+def test_other_columns_of_every_kind_are_read_or_passed_over():
+    rng, frame = numbers(3, 1, rows=200)
+    odd = {
+        "when": pd.date_range("2020", periods=200, tz="UTC"),
+        "wait": pd.to_timedelta(rng.integers(9, size=200), "s"),
+        "blank": np.nan,
+        "huge": np.where(rng.random(200) < 0.1, np.inf, np.nan),
+        "flag": pd.array([True, None, False, True] * 50),
+        "band": pd.cut(frame["a"], 3),
+        "lists": [[row] for row in range(200)],
+        "code": [f"n{row}" for row in range(200)],
+        "mixed": [1, "a"] * 100,
+    }
+    frame = frame.assign(
+        **odd, arm=np.r_[0, 1, rng.integers(2, size=198)], sale=rng.integers(2, size=200)
+    )
+    for rows in (2, 5, 200):
+        assert check(frame[:rows])
+        assert check(frame[:rows], context=list(odd))
+    assert check(frame[["a", "arm", "sale"]].to_dict("list"))
+
+
+def test_the_bets_are_fair_over_every_possible_next_action():
+    """Whatever the models learnt, a step's winnings have a mean of 0 and are at least -1."""
+    rng = np.random.default_rng(0)
+    bins = rng.integers(3, size=(2, 500)).astype(np.uint8)
+    seen = predictability._Sample(bins, (bins[0] + bins[1] // 2) % 3, np.full(500, 3.0), 3)
+    totals = predictability._histogram(seen, np.zeros(500, int), 1)
+    *states, action = np.array([*product(range(3), repeat=3)]).T
+    chances = rng.dirichlet(np.ones(3), 9)
+    ahead = predictability._Sample(np.uint8(states), action, 1 / chances.ravel(), 3)
+    by_tree = predictability._tree_winnings(seen, totals, ahead)
+    for winnings in (by_tree, predictability._additive_winnings(totals[:, :, 0], ahead)):
+        assert -1 - 1e-12 <= winnings.min() < -0.1
+        np.testing.assert_allclose((winnings.reshape(9, 3) * chances).sum(axis=1), 0, atol=1e-12)
+
+
+def test_right_probabilities_are_refused_no_more_often_than_is_allowed(monkeypatch):
+    monkeypatch.setattr(predictability, "FALSE_ALARMS", 0.2)
+    refused = 0
+    for seed in range(50):
+        rng, frame = numbers(seed, 3, rows=300)
+        chances = softmax(2 * frame.to_numpy(), axis=1)
+        arm = (chances.cumsum(axis=1) < rng.random((300, 1))).sum(axis=1)
+        steps = (arm, chances[np.arange(300), arm], 3, np.arange(300), np.ones(300, int))
+        refused += predictability.weigh_evidence(list(frame.to_numpy().T), *steps).contradicts
+    assert refused <= 10
+
+
+def test_a_column_goes_with_an_outcome_only_within_the_actions():
+    rng, frame = numbers(4, 5)
+    arm = rng.integers(2, size=ROWS)
+    outcome = frame.a**2 + frame.b * frame.c + 3 * arm + arm * frame.a
+    columns = [*frame.to_numpy().T[:4], frame.e.to_numpy() + arm]
+    assert go_with(columns, [outcome.to_numpy()], arm, tested=5).tolist() == [1, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        ("gridworld", {"action": "action", "reward": "reward", "reward_range": (-1, 1)}),
+        ("open_bandit_random", {"action": "item_id", "reward": "click"}),
+        ("open_bandit_bts", {"action": "item_id", "reward": "click"}),
+    ],
+)
+def test_public_logs_pass_as_they_are(data_folder, name, columns):
+    frame = pd.read_csv(data_folder / f"{name}.csv")
+    features = list(frame.filter(regex="cell|user|position"))
+    columns = columns | {"probability": frame.filter(regex="probability|propensity").columns[0]}
+    if "episode" in frame:
+        columns |= {"episode": "episode", "horizon": 100}
+    for seen in (features, []):
+        assert "rounded" not in check(frame, seen, **columns)
+
+
+# Rounded probabilities
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("written", ["{:.1f}", "{:.2f}", "{:.3f}", "{:.5f}", "{:.2g}", "{:.3g}"])
+def test_the_allowance_covers_what_rounding_did(written, dtype):
+    true = np.random.default_rng(0).uniform(0.05, 1, 200)
+    logged = np.array([written.format(each) for each in true], dtype)
+    errors = rounding_errors(logged)
+    assert np.all(abs(logged - true) <= errors + 1e-7)
+    assert errors.max() < 1.2 * abs(logged - true).max()
+
+
+@pytest.mark.parametrize(
+    "logged",
+    [[0.5], [0.7, 0.3], [0.85, 0.05], [0.925, 0.025], [1 / 3, 2 / 3], [1, 0.0625], [[0.33] * 3]],
+)
+def test_round_numbers_and_full_ones_cost_nothing(logged):
+    assert rounding_errors(np.array(logged)) is None
+    assert rounding_errors(np.array(logged, np.float32)) is None
+
+
+def rare_arm(rows):
+    """Arm 1 has a chance of 0.014, which is saved as 0.01. Either arm sells 6 times in 10."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"arm": coin(rng, np.full(rows, 0.014)), "new_0": 0.0, "new_1": 1.0})
+    return frame.assign(sale=coin(rng, np.full(rows, 0.6)), p=np.where(frame["arm"], 0.01, 0.99))
+
+
+@pytest.mark.slow
+def test_rounded_probabilities_give_a_valid_bound_unless_they_are_called_exact(tmp_path):
+    rare_arm(12_000).to_csv(path := tmp_path / "logs.csv", index=False)
+    line = f"certify-policy {path} --policy new_{{action}} --probability p --action arm --json"
+    line += " --reward sale --reward-range 0 1 --constraint J>=0.61"
+    allowed, exact = (
+        json.loads(CliRunner().invoke(app, [*line.split(), *more], catch_exceptions=False).stdout)
+        for more in (["--context", ""], ["--exact-probabilities"])
+    )
+    assert 0.4 < allowed["constraints"][0]["limit"] < 0.6 < exact["constraints"][0]["limit"]
+    assert "off by up to 0.005" in allowed["assumption"]
+    assert "rounded" not in exact["assumption"]
+
+
+def test_rounding_alone_is_no_contradiction_however_long_the_logs():
+    assert "rounded" in check(rare_arm(100_000), probability="p")
+    with pytest.raises(sj.InputError, match="contradict"):
+        check(rare_arm(100_000), probability="p", exact_probabilities=True)
+
+
+# Copies, people and ranges
+
+
+def drawn_again(frame, steps, count):
+    runs = np.random.default_rng(0).integers(len(frame) // steps, size=count)
+    rows = (steps * runs[:, None] + np.arange(steps)).ravel()
+    return frame.iloc[rows].assign(origin=runs.repeat(steps), run=np.arange(len(rows)) // steps)
+
+
+@pytest.mark.parametrize("steps", [4, 12])
+def test_copied_episodes_are_refused_although_single_steps_are_alike_by_chance(steps):
+    frame = walks(0, 400, steps)
+    assert check(frame, ["cell"], **EPISODES)
+    copied = drawn_again(frame, steps, 400)
+    with pytest.raises(sj.InputError, match=r"episodes are copies.* pass unit=False"):
+        check(copied.drop(columns="origin"), ["cell"], **EPISODES)
+    assert check(copied, ["cell"], **EPISODES, unit="origin")
+    assert check(copied, ["cell"], **EPISODES, unit=False)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 5])
+def test_episodes_that_are_equal_by_chance_pass(steps):
+    for seed, cells in enumerate((1, 2, 10)):
+        assert check(walks(seed, 1000, steps, cells), ["cell"], **EPISODES)
+
+
+def test_copied_rows_of_a_bandit_are_refused_whatever_the_policy_sees():
+    rng, frame = numbers(5, rows=500)
+    frame = frame.assign(arm=rng.integers(2, size=500), sale=rng.integers(2, size=500))
+    with pytest.raises(sj.InputError, match="rows are copies"):
+        check(pd.concat([frame, frame[frame["sale"] == 1]]))
+
+
+def test_steps_that_are_written_twice_are_refused():
+    frame = walks(0, 100, 4)
+    with pytest.raises(sj.InputError, match="Every step occurs at least 2 times"):
+        check(pd.concat([frame, frame]), ["cell"], **EPISODES)
+    frame["step"] = np.arange(400) % 4
+    assert check(frame, ["cell"], **EPISODES)
+    with pytest.raises(sj.InputError, match=r"40 steps repeat another.* 'step'"):
+        check(pd.concat([frame, frame[::10]]).sort_index(), ["cell"], **EPISODES)
+
+
+def test_people_who_repeat_within_a_group_are_found_whatever_the_unit():
+    who = np.r_[np.arange(4950), 4950 + np.arange(50) // 5]
+    frame = walks(0, 5000, 1).assign(patient_id=who, rare=who >= 4950)
+    assert check(frame)
+    for unit in (None, "run"):
+        with pytest.raises(sj.InputError, match=r"'patient_id' has 10 .* J \| \[rare\]"):
+            check(frame, constraint="J | [rare] >= 0", unit=unit)
+    assert check(frame, constraint="J | [rare] >= 0", unit="patient_id")
+
+
+def test_a_range_that_was_read_from_the_rewards_is_refused():
+    rng, frame = numbers(6, 1, rows=500)
+    frame = frame.assign(arm=rng.integers(2, size=500), sale=rng.integers(1, 6, 500))
+    frame["cost"] = rng.exponential(20, 500).clip(0, 61.37)
+    ends = (frame["a"].min(), frame["a"].max())
+    assert check(frame, reward_range=(1, 5), other_rewards={"cost": (0, 61.37), "a": (-9, 9)})
+    with pytest.raises(sj.InputError, match="The reward's range is"):
+        check(frame, reward="a", reward_range=ends)
+    with pytest.raises(sj.InputError, match="The range of 'a' is"):
+        check(frame, reward_range=(1, 5), other_rewards={"a": ends})
+
+
+def padded(frame, steps):
+    names = {"features": "cell", "action": "arm", "reward": "sale"}
+    return {key: frame[name].to_numpy().reshape(-1, steps) for key, name in names.items()}
+
+
+def test_qsa_makes_the_same_checks_of_padded_episodes():
+    def fit(data, constraint="J >= 0", reward_range=(0, 1), **options):
+        objective = sj.PolicyReturn(tabular, reward_range, horizon=12, logging="uniform")
+        start = np.zeros((3, 2))
+        sj.qsa(jax.random.key(0), data, objective, constraint, 0.05, init=start, **options)
+
+    frame = walks(0, 400, 12)
+    by_cell = coin(np.random.default_rng(0), 0.3 + 0.2 * frame["cell"])
+    with pytest.raises(sj.InputError, match="With feature 0"):
+        fit(padded(frame.assign(arm=by_cell), 12))
+    with pytest.raises(sj.InputError, match="copies"):
+        fit(padded(drawn_again(frame, 12, 400), 12))
+    paid = np.random.default_rng(0).normal(size=(400, 12)).astype("float32")
+    with pytest.raises(sj.InputError, match="The reward's range is"):
+        fit(padded(frame, 12) | {"reward": paid}, reward_range=(paid.min(), paid.max()))
+    who = np.r_[np.arange(392), 392 + np.arange(8) // 2]
+    with pytest.raises(sj.InputError, match="'user_id' has 4 different values"):
+        fit(padded(frame, 12) | {"user_id": who, "rare": who >= 392}, "J | [rare] >= 0")
+
+
+# What a policy keeps, and what it reads
+
+
+@pytest.fixture(scope="module")
+def found():
+    """Two people live in Tinyville and take many steps there. One other is old and in the north."""
+    rng = np.random.default_rng(0)
+    who = np.r_[np.arange(1500), np.repeat([1500, 1501, 1502], 40)]
+    town = np.r_[rng.choice(["North", "South"], 1500), ["Tinyville", "Tinyville", "North"]][who]
+    age = np.where((town == "South") & (who % 2 == 0) | (who == 1502), "old", "young")
+    frame = pd.DataFrame({"person_id": who, "town": town, "age": age})
+    frame["arm"] = rng.integers(2, size=len(who))
+    frame["sale"] = frame["arm"] == (town == "North")
+    options = {"features": ["town", "age"], "model": "tabular", "unit": "person_id"}
+    return frame, sj.improve(frame, "J >= J_logged", logging="uniform", **COLUMNS, **options)
+
+
+@pytest.mark.slow
+def test_neither_a_policys_file_nor_its_pickle_describes_a_few_people(found, tmp_path):
+    sj.save_policy(policy := found[1].solution, tmp_path / "policy.json")
+    assert "Tinyville" not in (tmp_path / "policy.json").read_text()
+    assert b"Tinyville" not in pickle.dumps(found[1])
+    assert len(policy.layers[0]["bias"]) == 3  # the states, which leave out the old in the north
+
+
+@pytest.mark.slow
+def test_the_report_is_in_returns_with_those_per_episode_beside_those_per_unit(found):
+    result = found[1]
+    assert f"{result.returns.estimated:.4g} vs {result.returns.logged:.4g}" in str(result)
+    assert "difference at least 0.3" in str(result) or "difference at least 0.4" in str(result)
+    assert np.all(result.per_row.count > result.measured.count)
+
+
+@pytest.mark.slow
+def test_a_policy_finds_columns_by_name_and_refuses_renamed_categories(found):
+    frame, policy = found[0], found[1].solution
+    expected = policy.probabilities(frame)
+    np.testing.assert_array_equal(policy.probabilities(frame[frame.columns[::-1]]), expected)
+    renamed = frame.replace({"town": {"North": "N"}})
+    with pytest.raises(sj.InputError, match=r"'N'.*allow_uncovered=True"):
+        policy.predict(renamed)
+    assert len(policy.predict(renamed, allow_uncovered=True)) == len(frame)
