@@ -297,7 +297,7 @@ def test_parquet_values_keep_their_meaning(tmp_path):
     frame = pd.DataFrame(
         {
             "month": pd.PeriodIndex(["2021-01", None], freq="M"),
-            "wait": pd.to_timedelta(["90min", None]),
+            "wait": pd.to_timedelta(["90min", None]).as_unit("us"),
             "band": pd.arrays.IntervalArray.from_tuples([(0.5, 1.5), None]),
             "money": [decimal.Decimal("1.100"), None],
             "account": pd.array([2**53 + 1, None]),

@@ -283,7 +283,7 @@ def test_a_failing_centre_narrows_and_then_becomes_tabu():
         ({"model": sg.Kriging}, "model must be a surrogate"),
         ({"model": sg.Lobachevsky([1, 2, 3])}, "alpha has 3 values"),
         ({"executor": 4}, "executor must be"),
-        ({"history": sg.History([[0, 5]], [1])}, "outside the bounds"),
+        ({"history": sg.History([[0, np.inf]], [1])}, "NaN or infinity"),
         ({"history": sg.History([[0, 0]], [1, 2])}, "y has 2 values"),
     ],
 )

@@ -123,9 +123,7 @@ def test_a_bad_space_names_the_dimension(bounds, integrality, message):
     ("x", "message"),
     [
         (["stel", 0.1, 1, 2.5], "Dimension 0 has no choice 'stel'. Did you mean 'steel'"),
-        (["oak", 0, 1, 2.5], "outside the bounds in dimension 1"),
         (["oak", 0.1, 1.5, 2.5], "not a whole number in dimension 2"),
-        (["oak", 0.1, 1, 3], "outside the bounds in dimension 3"),
     ],
 )
 def test_a_bad_point_names_the_dimension(x, message):

@@ -29,10 +29,9 @@ class _Acquisition(KrigingStrategy):
     def _choose(self) -> Proposal | None:
         model, space = self._believer(), self.space
         centre = self.seen.points[self.best]
-        # The least value, less its noise. With constraints, lower ones may be infeasible.
-        best = model.predict(
-            space.features(centre[None]) if self.seen.constraints else model.x
-        ).min()
+        # The least value, less its noise. Lower ones may be infeasible, or outside the bounds.
+        all_count = not (self.seen.constraints or self.seen.outside)
+        best = model.predict(model.x if all_count else space.features(centre[None])).min()
         noise = np.sqrt(model.noise_variance) if self.seen.noisy else 0.0
 
         def cost(unit: np.ndarray) -> np.ndarray:

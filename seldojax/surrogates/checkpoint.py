@@ -12,7 +12,8 @@ from seldojax.atomic import replacing
 from seldojax.errors import InputError
 from seldojax.surrogates.outcomes import Outcome
 
-FORMAT, VERSION = "seldojax surrogate run", 1
+FORMAT = "seldojax surrogate run"
+VERSION = 2  # version 1 differs only in holding no point outside the bounds
 
 
 class Checkpoint:
@@ -36,8 +37,9 @@ class Checkpoint:
             raise self.refusal("is damaged, or is not a saved run") from None
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise self.refusal("is not a saved run")
-        if saved.get("version") != VERSION:
-            raise self.refusal(f"has version {saved.get('version')!r}, and we read {VERSION}")
+        if saved.get("version") not in range(1, VERSION + 1):
+            version = saved.get("version")
+            raise self.refusal(f"has version {version!r}, and we read up to {VERSION}")
         for kind, lines in self._problem.items():
             pairs = zip_longest(saved["problem"][kind], lines, fillvalue="absent")
             for index, (was, now) in enumerate(pairs):

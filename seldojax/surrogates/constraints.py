@@ -50,7 +50,7 @@ class Constraint:
     def at(self, space: Space, coded: np.ndarray) -> np.ndarray:
         """A cheap constraint's values at rows of coded points, with NaN where it fails."""
         if self.matrix is not None:
-            return (coded if space.holds_objects else space.decode(coded)) @ self.matrix.T
+            return space.as_numbers(coded) @ self.matrix.T
         assert self.function is not None
         values = np.full((len(coded), self.size or 1), np.nan)
         for row, point in enumerate(space.decode(coded)):
@@ -136,8 +136,8 @@ def _matrix(name: str, given: Any, space: Space) -> np.ndarray:
             f"The matrix of {name} must hold finite numbers in {space.dims} columns, one for each "
             f"dimension, and its shape is {matrix.shape}"
         )
-    for dim in space.choices if space.holds_objects else ():
-        if matrix[:, dim].any():
+    for dim in space.choices:
+        if dim not in space.numeric_choices and matrix[:, dim].any():
             raise InputError(f"{name} is linear, so it cannot use the choices of dimension {dim}")
     return matrix
 

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from seldojax.surrogates.kriging import Kriging
+from seldojax.surrogates.linear_region import LinearRegion
 from seldojax.surrogates.model import nonzero
 from seldojax.surrogates.noise import upper_bound
 from seldojax.surrogates.observations import Observations
@@ -55,6 +57,11 @@ class Feasibility:
     def __getstate__(self) -> dict[str, object]:
         """The surrogates may be a closure, and are soon fitted again."""
         return vars(self) | {"_surrogates": None, "_fitted_at": -1}
+
+    @cached_property
+    def linear(self) -> LinearRegion | None:
+        """This holds the linear constraints, if they involve whole numbers or choices."""
+        return LinearRegion.of(self._space, self.cheap)
 
     def allows(self, unit: np.ndarray) -> np.ndarray:
         """Whether each point meets the cheap constraints."""
@@ -109,7 +116,11 @@ class Feasibility:
         room = np.concatenate([np.empty(0), *(each.room() for each in ordered)])
         room = room[len(room) - table(start[None]).shape[1] + 1 :]
         margin = max(margin, _LEAST_MARGIN)
-        return solve(table, self._space, start, radius, margin, room, relax=self.may_relax)
+        point = solve(table, self._space, start, radius, margin, room, relax=self.may_relax)
+        if self.linear is None or self.linear.holds(point[None])[0]:
+            return point
+        allowed = self.linear.program.nearest(point)
+        return point if allowed is None else allowed
 
     @property
     def may_relax(self) -> bool:

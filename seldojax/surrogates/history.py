@@ -18,8 +18,8 @@ class History:
         y: their values, with NaN for what failed.
         errors: by position, the reason for each failure.
         constr: an array, (evaluations, values), for each constraint.
-        maxcv: each evaluation's largest violation, which is 0 if it is feasible; or None without
-            constraints.
+        maxcv: each evaluation's largest violation, of a constraint or of the bounds, which is 0 if
+            it is feasible; or None if there are no constraints and all points are in bounds.
 
     >>> from seldojax.surrogates import minimize
     >>> earlier = History(np.array([[0.0], [2.0]]), np.array([1.0, 1.0]))
@@ -38,7 +38,7 @@ class History:
 
     @property
     def feasible(self) -> np.ndarray:
-        """Whether each evaluation gave a number and met the constraints."""
+        """Whether each evaluation gave a number, and met the bounds and the constraints."""
         return ~np.isnan(self.y) & (True if self.maxcv is None else self.maxcv == 0)
 
     @property

@@ -14,6 +14,7 @@ import optax
 from jaxtyping import Array, Float, PyTree
 
 from seldojax.errors import InputError, whole_number
+from seldojax.forking import refuse_forked_process
 from seldojax.surrogates.checks import MAX_SEED
 from seldojax.surrogates.model import Surrogate
 from seldojax.tracing.graph import trace
@@ -120,6 +121,7 @@ class NeuralNetwork(Surrogate):
         )
 
     def _learn(self) -> None:
+        refuse_forked_process()
         self._static = self._pinned()
         unit, rows = self._box.to_unit(self.x), len(self.y)
         spread = np.where(self._box.upper > self._box.lower, unit.std(axis=0), 1.0)
@@ -135,6 +137,7 @@ class NeuralNetwork(Surrogate):
             raise InputError("Training gave NaN: lower the optimizer's rate, or check the loss")
 
     def _evaluate(self, xp: ModuleType, x: np.ndarray) -> np.ndarray:
+        refuse_forked_process()
         with jax.ensure_compile_time_eval():
             values = self._forward(np.resize(x, (_BLOCK, self.dims)))
         return self._in_y_units(np.asarray(values, np.float64)[: len(x)])

@@ -1,5 +1,6 @@
 """The evaluations of a search: their ranking, the model of the objective, and the one to return."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,21 @@ from seldojax.surrogates.taming import Taming, tamed_about_zero
 
 TOO_NEAR = 1e-3
 MODEL_ROWS = 1_000
+# In sides of the box. Points further outside would stretch the model's scale more than they inform.
+_FURTHEST_OUTSIDE = 1.0
 
 
 class Observations:
+    """It holds each evaluation as a row.
+
+    A row from outside the bounds has NaN in `values`, as a failure has, so it is never ranked,
+    searched from or returned. The model of the objective may still see it.
+    """
+
+    # These defaults also serve pickles from before such rows were accepted.
+    outside: tuple[int, ...] = ()
+    _informative: Mapping[int, np.ndarray] = {}  # the unit points of those that the model sees
+
     def __init__(
         self, space: Space, constraints: list[Constraint], model: Surrogate, noisy: bool
     ) -> None:
@@ -41,9 +54,11 @@ class Observations:
         return len(self.outcomes)
 
     def add(self, coded: np.ndarray, outcome: Outcome) -> None:
-        point, failed = self.space.to_unit(coded), outcome.error is not None
+        point = self.space.to_unit(coded)
+        is_outside = bool(self.space.overshoot(coded).any())
+        is_usable = outcome.error is None and not is_outside
         maxcv = np.nan
-        if not failed:
+        if is_usable:
             parts = self._excesses(outcome)
             maxcv = max([0.0, *(each.max(initial=0.0) for each in parts)])
             expensive = [p for p, c in zip(parts, self.constraints, strict=True) if not c.cheap]
@@ -52,22 +67,50 @@ class Observations:
                 self.excess = np.full((len(self), len(row)), np.nan)
         else:
             row = np.full(self.excess.shape[1], np.nan)
-        near = np.flatnonzero(cdist([point], self.points)[0] < TOO_NEAR / 4)
-        if len(near):
-            self._crowded.append(np.append(near, len(self)))
-        self.repeats |= coded.tobytes() in self.keys
-        self.keys.add(coded.tobytes())
+        outside = self.outside
+        informative = self._informative
+        if is_outside:
+            outside += (len(self),)
+            place = self.space.place_outside(coded)
+            if outcome.error is None and place is not None and self._would_inform(place, point):
+                informative = {**informative, len(self): place}
+        else:
+            near = np.flatnonzero(self.inside & (cdist([point], self.points)[0] < TOO_NEAR / 4))
+            if len(near):
+                self._crowded.append(np.append(near, len(self)))
+            self.repeats |= coded.tobytes() in self.keys
+            self.keys.add(coded.tobytes())
         self.coded.append(coded)
         self.points = np.vstack([self.points, point])
         self.excess = np.vstack([self.excess, row])
-        values = np.append(self.values, np.nan if failed else outcome.value)
+        values = np.append(self.values, outcome.value if is_usable else np.nan)
         # In one step, so that Ctrl-C leaves the result consistent.
         vars(self).update(
             outcomes=[*self.outcomes, outcome],
             values=values,
             maxcv=np.append(self.maxcv, maxcv),
+            outside=outside,
+            _informative=informative,
             _cache={},
         )
+
+    def _would_inform(self, place: np.ndarray, nearest_inside: np.ndarray) -> bool:
+        """This says whether the model should see a unit point from outside the bounds.
+
+        It must be near the box, yet clear of it and of other such points, to be interpolated.
+        """
+        gap = np.abs(place - nearest_inside).max()
+        if not TOO_NEAR <= gap <= _FURTHEST_OUTSIDE or len(self._informative) >= MODEL_ROWS // 2:
+            return False
+        others = np.reshape([*self._informative.values()], (-1, len(place)))
+        return bool((cdist([place], others) >= TOO_NEAR).all())
+
+    @property
+    def inside(self) -> np.ndarray:
+        """This says for each row whether its point lies within the bounds."""
+        flags = np.ones(len(self), bool)
+        flags[list(self.outside)] = False
+        return flags
 
     @property
     def usable(self) -> np.ndarray:
@@ -117,22 +160,24 @@ class Observations:
             rows = rows[np.argsort(distances)[:MODEL_ROWS]]
         return rows
 
-    def model(self, rows: np.ndarray, centre: int) -> Surrogate:
-        """The model of the objective at `rows`, on a scale that keeps the values' order."""
+    def model(self, rows: np.ndarray, centre: int, first: int) -> Surrogate:
+        """This models the objective at `rows`, on a scale that keeps the values' order.
+
+        It also sees points from outside the bounds, from the row `first` on.
+        """
         if self.noisy and isinstance(self._settings, Kriging):
             return self.smoother().model
         key = ("model", rows.tobytes())
         if key not in self._cache:
-            rows = self.model_rows(rows, centre)
-            values = self.values[rows]
+            x, values = self._with_outside(self.model_rows(rows, centre), first)
             tamed = Taming.of(values, values).apply(values)
-            self._cache[key] = self._objective.fit(self._features(rows), tamed)
+            self._cache[key] = self._objective.fit(x, tamed)
         return self._cache[key]
 
     def smoother(self) -> Smoother:
         if "smoother" not in self._cache:
             rows = self.model_rows(self.usable, int(np.nanargmin(self.values)))
-            self._smoother.fit(self._features(rows), self.values[rows])
+            self._smoother.fit(*self._with_outside(rows, 0))
             self._cache["smoother"] = True
         return self._smoother
 
@@ -197,7 +242,11 @@ class Observations:
                 if values is not None and len(values) == table.shape[1]:
                     table[row] = values
         y = np.array([each.value for each in self.outcomes])
-        maxcv = self.maxcv.copy() if self.constraints else None
+        maxcv = self.maxcv.copy() if self.constraints or self.outside else None
+        for row in self.outside:
+            if maxcv is not None and row not in errors:
+                parts = [self.space.overshoot(coded[row]), *self._excesses(self.outcomes[row])]
+                maxcv[row] = np.concatenate(parts).max()
         return History(self.space.decode(coded), y, errors, constr, maxcv)
 
     def infeasibility(self, choice: Choice | None) -> str:
@@ -219,6 +268,13 @@ class Observations:
             "constraint": [each.describe() for each in self.constraints],
             "the function": ["noisy" if self.noisy else "not noisy"],
         }
+
+    def _with_outside(self, rows: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
+        """This gives the features and values of `rows`, and then of informative outside rows."""
+        more = [row for row in self._informative if row >= first]
+        coded = np.reshape([self.coded[row] for row in more], (-1, self.space.dims))
+        x = np.vstack([self._features(rows), self.space.features_of_coded(coded)])
+        return x, np.append(self.values[rows], [self.outcomes[row].value for row in more])
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         return self.space.features(self.points[rows])

@@ -1,5 +1,6 @@
 """Ask and tell, for those who run the evaluations themselves."""
 
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -46,6 +47,8 @@ _METHODS: dict[str, type[Strategy]] = {
 class Optimizer:
     """Proposes points and learns from their values, for evaluations that you run yourself.
 
+    Several threads may ask and tell at once.
+
     Args:
         bounds, method, budget, integrality, noisy, seed, model, batch: as in `minimize`.
         constraints, cheap_constraints, equality_tolerance: as in `minimize`.
@@ -82,6 +85,7 @@ class Optimizer:
         history: History | None = None,
         checkpoint: Any = None,
     ) -> None:
+        self._lock = threading.RLock()
         self._space = space = Space(bounds, integrality)
         if not isinstance(noisy, bool | np.bool_):
             raise InputError(f"noisy must be True or False, not {noisy!r}")
@@ -118,20 +122,22 @@ class Optimizer:
         There are fewer if the budget or the space has no room beside the points still pending.
         """
         count = self.batch if n is None else whole_number("n", n, 1, MAX_BUDGET)
-        if self._room <= 0:
-            self._strategy.pending.release_rounded()
-        before = len(self._strategy.pending)
-        for _ in range(min(count, self._room)):
-            if not self._strategy.propose():
-                break
-        self._save()
-        return self.pending[before:]
+        with self._lock:
+            if self._room <= 0:
+                self._strategy.pending.release_rounded()
+            before = len(self._strategy.pending)
+            for _ in range(min(count, self._room)):
+                if not self._strategy.propose():
+                    break
+            self._save()
+            return self.pending[before:]
 
     def tell(self, x: Any, y: Any, constraints: Any = None) -> None:
         """Record the values at one point or several, asked for or not, in any order.
 
         Args:
-            x: (dims,) or (n, dims).
+            x: (dims,) or (n, dims). A point outside the bounds may inform the model, but is
+                never the result.
             y: a value for each point, or the pair (value, constraint values). NaN, infinity, None
                 or an exception in place of a value records a failure.
             constraints: each point's values of all the expensive constraints, in their order.
@@ -145,10 +151,11 @@ class Optimizer:
             )
         require_same_order(x, constraints)
         outcomes = read_told(coded, y, constraints, self._seen)
-        self._columns = self._columns or columns_of(x)
-        for point, outcome in zip(coded, outcomes, strict=True):
-            self._record(point, outcome)
-        self._save()
+        with self._lock:
+            self._columns = self._columns or columns_of(x)
+            for point, outcome in zip(coded, outcomes, strict=True):
+                self._record(point, outcome)
+            self._save()
 
     @property
     def pending(self) -> np.ndarray:
@@ -158,13 +165,14 @@ class Optimizer:
     @property
     def stopped(self) -> str | None:
         """Why the search has ended, or None."""
-        if self._seen.has_reached(self.target):
-            return "target"
-        if len(self._seen) >= self.budget:
-            return "budget"
-        if self._strategy.exhausted:
-            return "exhausted"
-        return "time" if len(self._seen) and self.seconds_left <= 0 else None
+        with self._lock:
+            if self._seen.has_reached(self.target):
+                return "target"
+            if len(self._seen) >= self.budget:
+                return "budget"
+            if self._strategy.exhausted:
+                return "exhausted"
+            return "time" if self._seen.inside.any() and self.seconds_left <= 0 else None
 
     @property
     def done(self) -> bool:
@@ -176,13 +184,17 @@ class Optimizer:
 
     def result(self) -> Minimum:
         """The best point so far, and the history."""
-        return self._result(self.stopped)
+        with self._lock:
+            return self._result(self.stopped)
 
     def _result(self, stopped: str | None, error: Exception | None = None) -> Minimum:
         best = self._seen.choice()
         note = self._seen.infeasibility(best)
-        if stopped == "exhausted" and not len(self._seen):
+        if stopped == "exhausted" and not self._seen.inside.any():
             note = self._strategy.feasibility.obstacle()
+        if self._seen.outside:
+            share = f"{len(self._seen.outside):,} of {len(self._seen):,} evaluations"
+            note += f" {share} lay outside the bounds, and could not be the result."
         return summarise(self._seen.history(), best, stopped, error, note)
 
     @property
@@ -246,10 +258,13 @@ class Optimizer:
                     constraint.read(values)
             self._record(self._space.encode(self._space.decode(coded[None]))[0], outcome)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of release 0.1.0 keeps its evaluations, its pending points and its settings."""
         if "_box" not in state:
-            vars(self).update(state)
+            vars(self).update(state, _lock=threading.RLock())
             return
         old, box = vars(state["_strategy"]), state["_box"]
         method = {kind: name for name, kind in _METHODS.items()}[type(state["_strategy"])]

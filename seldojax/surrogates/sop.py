@@ -82,6 +82,8 @@ class SOP(Strategy):
     def _learn(self, asked: Proposal | None) -> None:
         points = self.space.embed(self.seen.points)
         distances = cdist(points[-1:], points[:-1])[0]
+        inside = self.seen.inside
+        distances[~(inside[:-1] & inside[-1])] = np.inf  # a point out of bounds crowds no other
         nearest = distances.min(initial=np.sqrt(self.dims))
         self._isolation = np.append(np.minimum(self._isolation, distances), nearest)
         index = None if asked is None else asked.origin

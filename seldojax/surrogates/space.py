@@ -7,6 +7,7 @@ each choice's index. The unit one holds only the dimensions that can vary, each 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -17,7 +18,7 @@ from seldojax.surrogates.box import MAX_DIMS, Box, as_box
 from seldojax.surrogates.checks import finite, numbers
 
 _MOST_WHOLE = 2**52
-_ROUNDING = 1e-4  # a told point may be this share of a side outside the bounds
+_ROUNDING = 1e-4  # a told point this share of a side outside the bounds was merely rounded
 
 
 @dataclass(frozen=True)
@@ -139,12 +140,51 @@ class Space:
 
     def features(self, unit: np.ndarray) -> np.ndarray:
         """What a model sees: x, or its logarithm on a log scale, and a column for each choice."""
-        coded = self.from_unit(unit, rounded=False)
+        return self._features(self.from_unit(unit, rounded=False), unit)
+
+    def features_of_coded(self, coded: np.ndarray) -> np.ndarray:
+        """This gives `features` for coded points, which may lie outside the bounds."""
+        return self._features(coded.copy(), self.to_unit(coded))
+
+    def _features(self, coded: np.ndarray, unit: np.ndarray) -> np.ndarray:
         if self.log.any():
             coded[:, self.log] = np.log(coded[:, self.log])
         if not self.categorical.any():
             return coded
         return np.hstack([np.delete(coded, list(self.choices), axis=1), self._one_hot(unit)])
+
+    def overshoot(self, coded: np.ndarray) -> np.ndarray:
+        """This says how far each coordinate is outside the bounds, with 0 for mere rounding."""
+        slack = np.where(self.upper > self.lower, self.upper - self.lower, abs(self.upper))
+        low = self.lower - _ROUNDING * np.where(self.log, self.lower, slack) * ~self.whole
+        high = self.upper + _ROUNDING * slack * ~self.whole
+        beyond = np.maximum(self.lower - coded, coded - self.upper)
+        return np.where((coded < low) | (coded > high), beyond, 0.0)
+
+    def place_outside(self, coded: np.ndarray) -> np.ndarray | None:
+        """This extends `to_unit` beyond the bounds, for one point.
+
+        It gives None if the point differs in a fixed dimension, or has no logarithm.
+        """
+        if self.overshoot(coded)[self.lower == self.upper].any() or (coded[self.log] <= 0).any():
+            return None
+        return self._scale.to_unit(self._warped(coded[self.free]))
+
+    @cached_property
+    def numeric_choices(self) -> dict[int, np.ndarray]:
+        """This holds the choices of each dimension whose choices are all numbers."""
+        return {
+            dim: np.array(choices, float)
+            for dim, choices in self.choices.items()
+            if all(map(_is_number, choices))
+        }
+
+    def as_numbers(self, coded: np.ndarray) -> np.ndarray:
+        """This gives rows of coded points with numeric choices in place of their indices."""
+        values = coded.copy()
+        for dim, choices in self.numeric_choices.items():
+            values[:, dim] = choices[coded[:, dim].astype(int)]
+        return values
 
     def decode(self, coded: np.ndarray) -> np.ndarray:
         """Rows of coded points in the user's form."""
@@ -156,7 +196,7 @@ class Space:
         return points
 
     def encode(self, x: Any) -> np.ndarray:
-        """One point or several, checked, as rows of coded points."""
+        """One point or several, checked, as rows of coded points. They may be out of bounds."""
         points = self._as_objects(x) if self.choices else finite("x", x)
         if points.size == 0 or (self.dims == 1 and points.ndim < 2):
             points = points.reshape(-1, self.dims)
@@ -168,16 +208,10 @@ class Space:
         for dim, choices in self.choices.items():
             points[:, dim] = [_index(dim, choices, each) for each in points[:, dim]]
         coded = finite("x", points) + 0.0
-        slack = np.where(self.upper > self.lower, self.upper - self.lower, abs(self.upper))
-        low = self.lower - _ROUNDING * np.where(self.log, self.lower, slack) * ~self.whole
-        high = self.upper + _ROUNDING * slack * ~self.whole
-        faults = {
-            "is outside the bounds": (coded < low) | (coded > high),
-            "is not a whole number": self.whole & (coded % 1 != 0),
-        }
-        for fault, places in faults.items():
-            for row, dim in np.argwhere(places):
-                raise InputError(f"Point {row} of x {fault} in dimension {dim}: {coded[row, dim]}")
+        for row, dim in np.argwhere(self.whole & (coded % 1 != 0)):
+            raise InputError(
+                f"Point {row} of x is not a whole number in dimension {dim}: {coded[row, dim]}"
+            )
         return coded
 
     def describe(self) -> list[str]:

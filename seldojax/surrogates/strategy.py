@@ -1,5 +1,7 @@
 """What the optimisers share: the first design, candidates, and the points that may be proposed."""
 
+from collections.abc import Callable
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +21,12 @@ INITIAL_SIGMA = 0.2
 _LISTED_POINTS = 20_000  # a space no larger is searched point by point before it counts as used up
 _NEAR_MINIMUM = 1.15  # in radii of the ball that a run keeps out of
 _DRAWS = 20  # of random candidates, before any other space does
+# Under linear constraints on whole numbers or choices. These are round first guesses, which found
+# good points with up to five equalities in 5 to 30 dimensions, and were not tuned further.
+_RARE = 0.1  # if a smaller share of the candidates are allowed and new, others are sought
+_POOL = 2_000  # the random points that are recombined to find them
+_BALANCING = 4  # the coordinates that move in each of those, on average and at least
+_FEW = 4  # if recombining gives fewer new points, this many integer programs are solved
 
 
 class Strategy:
@@ -44,7 +52,7 @@ class Strategy:
     def propose(self) -> bool:
         """Add a point to the pending ones, unless none can be found."""
         self._consider_restart()
-        taken = len(self.seen) - self.first + len(self.pending)
+        taken = self.seen.inside[self.first :].sum() + len(self.pending)
         proposal = self._from_design() if taken < self.design_size else None
         if proposal is None and self._has_trend():
             proposal = self._last_noisy_point() or self._trust_region_step()
@@ -152,7 +160,7 @@ class Strategy:
         return 8 * (len(self.seen) + len(self.pending)) >= 7 * self.budget
 
     def model(self) -> Surrogate:
-        return self.seen.model(self.usable, self.best)
+        return self.seen.model(self.usable, self.best, self.first)
 
     def predict(self, candidates: np.ndarray) -> np.ndarray:
         return self.model().predict(self.space.features(candidates))
@@ -174,7 +182,7 @@ class Strategy:
         elif self.seen.repeats and not self.space.discrete.any():
             allowed &= ~self._rounds_to_known(candidates)
         allowed &= self.restarts.distances(self.seen, candidates) > 1
-        failed = np.isnan(self.seen.values)
+        failed = np.isnan(self.seen.values[self.seen.inside])
         if failed.any() and not failed.all():
             allowed &= ~np.append(failed, np.zeros(len(self.pending), bool))[nearest]
         return np.where(allowed, distances, 0.0)
@@ -191,7 +199,19 @@ class Strategy:
         self, centre: np.ndarray, sigma: float, chance: float = 1.0, count: int | None = None
     ) -> np.ndarray:
         """Candidates with truncated normal steps in each coordinate by `chance`, one at least."""
-        count = count or self.candidates
+        candidates = self._steps(centre, sigma, chance, count or self.candidates)
+
+        def pool() -> np.ndarray:
+            # A move must be balanced by others, so several coordinates move whatever the chance.
+            least = min(_BALANCING / self.dims, 1)
+            widths = sigma, max(sigma, INITIAL_SIGMA / 4)
+            return np.vstack(
+                [self._steps(centre, each, max(chance, least), _POOL // 2) for each in widths]
+            )
+
+        return self._on_linear_constraints(candidates, pool, centre)
+
+    def _steps(self, centre: np.ndarray, sigma: float, chance: float, count: int) -> np.ndarray:
         moves = self.rng.random((count, self.dims)) < chance
         still = np.flatnonzero(~moves.any(axis=1))
         moves[still, self.rng.integers(self.dims, size=len(still))] = True
@@ -211,7 +231,41 @@ class Strategy:
         )
 
     def random_points(self) -> np.ndarray:
-        return self.space.snap(self.rng.random((self.candidates, self.dims)))
+        candidates = self._uniform(self.candidates)
+        return self._on_linear_constraints(candidates, lambda: self._uniform(_POOL))
+
+    def _uniform(self, count: int) -> np.ndarray:
+        return self.space.snap(self.rng.random((count, self.dims)))
+
+    def _on_linear_constraints(
+        self,
+        candidates: np.ndarray,
+        pool: Callable[[], np.ndarray],
+        centre: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """This replaces the candidates with allowed ones, if the linear constraints leave few new.
+
+        `pool` draws more points like them, and `centre` is the point that they are steps from.
+        """
+        linear = self.feasibility.linear
+        if linear is None:
+            return candidates
+        if len(self._new(candidates[linear.holds(candidates)])) >= _RARE * len(candidates):
+            return candidates
+        drawn = pool()
+        found = self._new(linear.recombined(drawn, self.rng))[: len(candidates)]
+        if len(found) < _FEW:
+            for target in drawn[-_FEW:]:
+                if centre is None:
+                    point = linear.program.nearest(target)
+                else:
+                    point = linear.program.step(centre, target, self.rng)
+                found = found if point is None else np.vstack([found, point])
+        return found if len(found) else candidates
+
+    def _new(self, candidates: np.ndarray) -> np.ndarray:
+        """This leaves out the candidates that are known or pending, unless they may be repeated."""
+        return candidates if self.seen.noisy else candidates[self._nearest(candidates)[1] > 0]
 
     def _with_jumps(self, candidates: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """Small steps round to nothing, so some coordinates go to a neighbour or another choice."""
@@ -228,8 +282,9 @@ class Strategy:
         return np.where(space.discrete, space.to_unit(coded), candidates)
 
     def _nearest(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The position of the nearest known or pending point, and the distance to it."""
-        known = self.space.embed(np.vstack([self.seen.points, self.pending.points]))
+        """The position of the nearest known or pending point in the box, and the distance to it."""
+        inside = self.seen.points[self.seen.inside]
+        known = self.space.embed(np.vstack([inside, self.pending.points]))
         if len(known) == 0:
             return np.zeros(len(candidates), int), np.ones(len(candidates))
         embedded = self.space.embed(candidates)
@@ -241,7 +296,7 @@ class Strategy:
 
     def _rounds_to_known(self, candidates: np.ndarray) -> np.ndarray:
         """A point told twice was likely rounded. The grid's step is the least that points show."""
-        points = self.seen.points
+        points = self.seen.points[self.seen.inside]
         gaps = np.diff(np.sort(points, axis=0), axis=0)
         steps = np.where(gaps > EXACT, gaps, np.inf).min(axis=0)
         steps[np.isinf(steps)] = TOO_NEAR
@@ -310,4 +365,15 @@ class Strategy:
             distances = np.concatenate([self._nearest(block)[1] for block in blocks])
             if len(allowed) and self._may_evaluate(allowed[distances.argmax()]):
                 return Proposal(allowed[distances.argmax()])
+        return None if listable else self._next_listed()
+
+    def _next_listed(self) -> Proposal | None:
+        """This goes through the points that meet the linear constraints, for one that is left."""
+        if self.feasibility.linear is None:
+            return None
+        # Other cheap constraints may rule out any number of them.
+        most = len(self.seen) + len(self.pending) + _DRAWS
+        for point in islice(self.feasibility.linear.program.listing(), most):
+            if self._may_evaluate(point):
+                return Proposal(point)
         return None

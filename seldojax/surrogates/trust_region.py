@@ -45,7 +45,7 @@ class TrustRegion:
             return np.hstack([models(space.embed(unit)), feasibility.cheap_excess(unit)])
 
         point = feasibility.solve(table, start, self.radius, self.margin * self.step)
-        if cdist([point], seen.points, "chebyshev").min() < _LEAST_STEP:
+        if cdist([point], seen.points[seen.inside], "chebyshev").min() < _LEAST_STEP:
             self.step /= 4
             self._miss()
             return None
