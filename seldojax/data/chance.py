@@ -8,16 +8,17 @@ Both tests here read the table's distinct rows, and how often each occurs.
 
 No test is certain: a table that was resampled is itself a set of independent draws, from the
 original's rows. So the margins are wide. They were chosen with benchmarks/mistakes/rows.py, as
-round numbers at which none of its honest tables is refused.
+round numbers at which no honest table is refused if it has a discrete column or a label that
+varies among rows that are otherwise equal.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seldojax.data.hashing import Hashes, Vector, scrambled, value_hashes
+from seldojax.data.hashing import Hashes, Vector, as_numbers, count_ties, scrambled, value_hashes
 
 Mask = NDArray[np.bool_]
 Counts = NDArray[np.intp]
@@ -31,6 +32,7 @@ _LABEL_MARGIN = 3  # a further one, since equal rows share a label more often th
 _MOST_TWINS = 0.1  # that chance is expected to give a row which counts as isolated
 _MOST_ODDS = 5  # so that one pair of rows that differ in a rare flag does not explain everything
 _FINE_SHARE = 0.8  # a column with this many values for each distinct row may be continuous
+_ROUNDED_SHARE = 0.02  # of rows whose scores differ by rounding alone, as in a batch's last rows
 _LEAST_ROUGHNESS = 0.2  # below it, a column may be a function of the others
 
 
@@ -74,10 +76,10 @@ class Isolation:
     near_misses: list[tuple[Counts, NDArray[np.float64]]]
 
     @classmethod
-    def of(cls, distinct: Mapping[str, Vector], counts: Counts, label: str | None) -> "Isolation":
+    def of(cls, features: Iterable[Vector], label: Vector | None, counts: Counts) -> "Isolation":
         """Read the columns of the distinct rows, which occur `counts` times."""
-        labels = [_codes(distinct[label])] if label in distinct else []
-        others = (_codes(column) for name, column in distinct.items() if name != label)
+        labels = [] if label is None else [_codes(label)]
+        others = map(_codes, features)
         finest_first = sorted(_with_flags_merged(others), key=lambda column: -int(column.max()))
         key, derived = _minimal_key([*labels, *finest_first])
         # A lone score with repeated values looks just like a lone copied measurement. It takes a
@@ -125,11 +127,14 @@ class Isolation:
 
 
 def _codes(column: Vector) -> Codes:
-    dtype = getattr(column, "dtype", None)
-    is_numeric = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-    values = np.asarray(column) if is_numeric else value_hashes(column)
-    levels = np.unique(values)
-    return np.searchsorted(levels, values).astype(np.min_scalar_type(len(levels)))
+    """Return the column's values by rank, or in an arbitrary order if they are no numbers."""
+    values = as_numbers(column)
+    if values is None:
+        values = value_hashes(column)
+    ordered = np.sort(values)
+    levels = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+    codes = np.searchsorted(levels, values)  # each NaN gets the first NaN's place
+    return codes.astype(np.min_scalar_type(codes.max() + 1))
 
 
 def _with_flags_merged(columns: Iterable[Codes]) -> Iterator[Codes]:
@@ -158,14 +163,17 @@ def _minimal_key(columns: list[Codes]) -> tuple[list[Codes], list[Codes]]:
     The columns are tried in the order given.
     """
     total = _sum_of_hashes(columns)
+    ties = 0
     key = []
     derived = []
     for place, column in enumerate(columns):
         without = total - _hashes_at(place, column)
-        ordered = np.sort(without)
-        if np.all(ordered[1:] != ordered[:-1]):
+        ties_without = count_ties(without)
+        allowed = 1 + _ROUNDED_SHARE * len(column) if _is_fine(column) else 0
+        if ties_without <= ties + allowed:
             derived.append(column)
             total = without
+            ties = ties_without
         else:
             key.append(column)
     return key, derived
@@ -174,10 +182,16 @@ def _minimal_key(columns: list[Codes]) -> tuple[list[Codes], list[Codes]]:
 def _neighbours(key: list[Codes]) -> Iterator[Counts]:
     """Yield, for each column, how many other rows differ from each row in that column alone."""
     total = _sum_of_hashes(key)
+    places = np.arange(len(total), dtype=np.uint64)
+    bits = len(total).bit_length()
     for place, column in enumerate(key):
-        without = total - _hashes_at(place, column)
-        _, groups, sizes = np.unique(without, return_inverse=True, return_counts=True)
-        yield sizes[groups] - 1
+        # Sorting is several times as fast as `argsort`, so each hash's low bits hold its row.
+        ordered = np.sort((total - _hashes_at(place, column)) << bits | places)
+        hashes = ordered >> bits
+        sizes = np.diff(np.flatnonzero(np.r_[True, hashes[1:] != hashes[:-1], True]))
+        neighbours = np.empty(len(total), np.intp)
+        neighbours[ordered & np.uint64(2**bits - 1)] = np.repeat(sizes - 1, sizes)
+        yield neighbours
 
 
 def _sum_of_hashes(columns: list[Codes]) -> Hashes:

@@ -42,19 +42,42 @@ def value_hashes(column: Vector) -> Hashes:
     So 1, 1.0 and True are alike, as are None, NaN and NaT. Integers of any size are kept exactly.
     A float32 is alike only to the float64 that it converts to.
     """
-    dtype = getattr(column, "dtype", np.dtype(object))
-    if isinstance(dtype, np.dtype) and dtype.kind not in "OUSTc":
-        return scrambled(_words_of_numbers(np.asarray(column)))
-    if getattr(dtype, "tz", None) is not None:
-        return value_hashes(np.asarray(column, "datetime64[ns]"))
-    if getattr(dtype, "kind", None) == "f":  # pandas' nullable and sparse types
-        return value_hashes(column.to_numpy(float, na_value=np.nan))
+    if (numbers := as_numbers(column)) is not None:
+        return scrambled(_words_of_numbers(numbers))
     index, distinct = _factorized(column)
     if set(map(type, distinct)) == {float}:
         words = _words_of_numbers(np.array(distinct))
     else:
         words = np.array([*map(_word_of_cell, distinct)], np.uint64)
     return scrambled(np.append(words, _MISSING))[index]
+
+
+def as_numbers(column: Vector) -> np.ndarray | None:
+    """Return a column of numbers or times as an array, or None if that could lose something."""
+    dtype = getattr(column, "dtype", np.dtype(object))
+    dtype = dtype.subtype if hasattr(dtype, "fill_value") else dtype  # sparse
+    if isinstance(dtype, np.dtype):
+        return None if dtype.kind in "OUSTc" else np.asarray(column)
+    if getattr(dtype, "tz", None) is not None:
+        return np.asarray(column, "datetime64[ns]")
+    if getattr(dtype, "kind", "O") in "bf":  # pandas' nullable types
+        return column.to_numpy(float, na_value=np.nan)
+    return None
+
+
+def take(column: Vector, rows: np.ndarray | slice) -> Vector:
+    """Return a column's values at these positions."""
+    dtype = column.dtype
+    is_sparse = hasattr(dtype, "fill_value")
+    if hasattr(column, "iloc") and not (isinstance(dtype, np.dtype) or is_sparse):
+        return column.iloc[rows]
+    return np.asarray(column)[rows]
+
+
+def count_ties(hashes: Hashes) -> int:
+    """Return how many of the hashes repeat an earlier one."""
+    ordered = np.sort(hashes)
+    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
 def vectors_of(name: str, column: Vector) -> Iterator[tuple[str, Vector]]:
@@ -88,7 +111,7 @@ def _words_of_numbers(values: np.ndarray) -> Hashes:
         return np.where(np.isnat(values), _MISSING, nanoseconds)
     if values.dtype.kind in "biu":
         return values.astype(np.uint64)
-    values = values.astype(np.float64)
+    values = np.asarray(values, np.float64)
     with np.errstate(invalid="ignore"):
         whole = values.astype(np.int64)
     words = np.where(whole == values, whole.view(np.uint64), values.view(np.uint64) ^ _FRACTION)

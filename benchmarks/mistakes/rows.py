@@ -1,0 +1,258 @@
+"""Copied rows and repeated people: how often they pass falsely, and honest tables are refused.
+
+Every model that is tested breaks its constraint by a hair, so a valid test passes at most 5% of
+the time. The public tables are read from the folder that SELDOJAX_DATA names, if there is one.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+
+import seldojax as sj
+from seldojax.estimators import SeldonianClassifier
+
+LIMIT = 0.3
+MISSED = 0.301  # the true false negative rate
+FITS_PER_TRIAL = 0.1  # a fit takes far longer than a certificate
+TARGETS = {
+    "adult_train.parquet": "income",
+    "adult_test.parquet": "income",
+    "german_credit.csv": "rating",
+    "gpa.csv": "gpa",
+    "gridworld.csv": "reward",
+    "open_bandit_bts.csv": "click",
+    "open_bandit_random.csv": "click",
+}
+
+Change = Callable[[pd.DataFrame, Generator], pd.DataFrame]
+
+
+def share(trial: Callable[[Generator], bool], trials: int, *, if_refused: bool) -> float:
+    """Return the share of seeded trials that give True."""
+    total = 0
+    for seed in range(trials):
+        try:
+            total += bool(trial(np.random.default_rng(seed)))
+        except sj.InputError:
+            total += if_refused
+    return total / trials
+
+
+def decisions(rng: Generator, rows: int = 1500, *, discrete: bool = False) -> pd.DataFrame:
+    """Return features, labels and the decisions of a model that misses too many positives."""
+    features = rng.integers(5, size=(rows, 8)) if discrete else rng.normal(size=(rows, 8))
+    table = pd.DataFrame(features.astype(float)).add_prefix("x")
+    table["y"] = (rng.random(rows) < 0.2) * 1
+    table["p"] = table["y"] * (rng.random(rows) > MISSED)
+    return table
+
+
+def oversampled(table: pd.DataFrame, rng: Generator) -> pd.DataFrame:
+    positives = table[table["y"] == 1]
+    extra = positives.sample(len(table) - 2 * len(positives), replace=True, random_state=rng)
+    return pd.concat([table, extra], ignore_index=True)
+
+
+def stacked(table: pd.DataFrame, rng: Generator) -> pd.DataFrame:
+    return pd.concat([table] * 3).assign(line=rng.permutation(3 * len(table)))
+
+
+def resampled(table: pd.DataFrame, rng: Generator) -> pd.DataFrame:
+    return table.sample(frac=2, replace=True, random_state=rng)
+
+
+def fanned_out(table: pd.DataFrame, rng: Generator) -> pd.DataFrame:
+    joined = table.loc[table.index.repeat(rng.geometric(0.4, len(table)))]
+    return joined.assign(loaded=pd.to_datetime(rng.integers(10**9, size=len(joined)), unit="s"))
+
+
+def resampled_without_features(table: pd.DataFrame, rng: Generator) -> pd.DataFrame:
+    return resampled(table[["y", "p"]], rng)
+
+
+def passes(table: pd.DataFrame, **options: object) -> bool:
+    constraint = f"FNR <= {LIMIT}"
+    asked = {"task": "classification", "prediction": "p", "target": "y"}
+    return bool(sj.certify(table, constraint, 0.05, **asked, **options).passed)
+
+
+def copies_pass(change: Change, discrete: bool, rng: Generator) -> bool:
+    return passes(change(decisions(rng, discrete=discrete), rng))
+
+
+def people_pass(name: str, repeated: float, rng: Generator, **options: object) -> bool:
+    """Test a table in which each positive person, and this share of the others, has 4 rows."""
+    people = decisions(rng, 9000)[["y", "p"]].rename_axis(name).reset_index()
+    people = people[(people["y"] == 0) | (people.index < 100)]
+    many = (people["y"] == 1) | (rng.random(len(people)) < repeated)
+    visits = people.loc[people.index.repeat(np.where(many, 4, 1))]
+    return passes(visits.assign(visit=np.arange(len(visits))), **options)
+
+
+def applicants(rng: Generator, rows: int) -> pd.DataFrame:
+    table = pd.DataFrame(rng.normal(size=(rows, 10))).add_prefix("x")
+    return table.assign(y=(table["x0"] - table["x1"] + rng.logistic(size=rows) > 2) * 1)
+
+
+def fit_is_unsafe(overlap: bool, rng: Generator) -> bool:
+    """Fit trees to oversampled rows, or test them on half of the rows that they were fitted to."""
+    table = applicants(rng, 1500)
+    safety_data = None
+    if overlap:
+        again = table.sample(frac=0.5, random_state=rng)
+        safety_data = again.drop(columns="y"), again["y"]
+    else:
+        table = oversampled(table, rng)
+    model = SeldonianClassifier("FNR <= 0.15", model="trees")
+    model.fit(table.drop(columns="y"), table["y"], safety_data=safety_data)
+    fresh = applicants(rng, 40_000).query("y == 1").drop(columns="y")
+    return model.found_ and 1 - model.predict(fresh).mean() > 0.15
+
+
+def figures(trials: int) -> Iterator[tuple[str, float]]:
+    """Yield the share of false certificates for each mistake."""
+    changes = {
+        "oversampled positives": oversampled,
+        "a table stacked 3 times, with new row numbers": stacked,
+        "a resample of twice the size": resampled,
+        "a join that fans out, with new time stamps": fanned_out,
+    }
+    false_passes = partial(share, trials=trials, if_refused=False)
+    for name, change in changes.items():
+        for kind in ("continuous", "discrete"):
+            trial = partial(copies_pass, change, kind == "discrete")
+            yield f"certify, {name} ({kind} features)", false_passes(trial)
+    trial = partial(copies_pass, resampled_without_features, False)
+    yield "certify, a resample of labels and decisions alone (undetectable)", false_passes(trial)
+
+    trial = partial(people_pass, "patient_id", 0)
+    yield "certify, people who repeat among the positives alone", false_passes(trial)
+    trial = partial(people_pass, "patient_id", 1, unit="visit")
+    yield "certify, visits as units while patients repeat", false_passes(trial)
+    trial = partial(people_pass, "patient_id_hash", 1)
+    yield "certify, a repeated identifier with a suffix", false_passes(trial)
+
+    fits = max(2, round(FITS_PER_TRIAL * trials))
+    for name, overlap in (("oversampled positives", False), ("safety_data that overlaps", True)):
+        yield f"fit of trees, {name}", false_passes(partial(fit_is_unsafe, overlap), trials=fits)
+
+
+def discrete_column(rng: Generator, cause: np.ndarray) -> np.ndarray:
+    """Return a flag, a rounded amount, a count, a heavy-tailed code or an amount that is often 0."""
+    rows = len(cause)
+    level = rng.choice([0, 1, 3]) * cause + rng.normal(size=rows)
+    level /= level.std()
+    kinds = [
+        level > rng.uniform(0, 2),
+        np.round(level * rng.choice([1, 3, 10, 100])),
+        rng.poisson(np.exp(level)),
+        np.minimum(rng.zipf(rng.uniform(1.2, 2.5), rows), 5000),
+        np.where(level > rng.uniform(0, 1.5), rng.lognormal(size=rows), 0),
+    ]
+    return kinds[rng.integers(len(kinds))].astype(float)
+
+
+def generated(form: str, rng: Generator) -> tuple[pd.DataFrame, str]:
+    """Return 200 to 10,000 independent rows, whose 1 to 8 discrete columns are in this form."""
+    rows = int(10 ** rng.uniform(2.3, 4))
+    cause = rng.normal(size=rows)
+    table = pd.DataFrame(
+        {f"c{at}": discrete_column(rng, cause) for at in range(rng.integers(1, 9))}
+    )
+    ranks = table.rank(pct=True).to_numpy() - 0.5
+    score = ranks @ rng.normal(size=table.shape[1]) * 3
+    label = score * rng.choice([0, 1, 3]) + rng.logistic(size=rows)
+    if form == "with columns computed from them":
+        table = table.assign(score=score, band=table["c0"] // 3, total=table.sum(axis=1))
+    elif form == "one-hot":
+        table = pd.get_dummies(table.clip(-5, 10).round().astype(str))
+    elif form == "seen only through a score":
+        table = pd.DataFrame({"score": score, "decision": score > 0})
+    elif form == "projected to 4 dense columns":
+        table = pd.DataFrame(ranks @ rng.normal(size=(table.shape[1], 4))).add_prefix("c")
+    return table.assign(y=(label > np.quantile(label, rng.choice([0.5, 0.8, 0.97]))) * 1), "y"
+
+
+def part_of(tables: list[tuple[pd.DataFrame, str]], rng: Generator) -> tuple[pd.DataFrame, str]:
+    """Return random rows of some columns of one of the tables, with its target."""
+    table, target = tables[rng.integers(len(tables))]
+    features = table.columns.drop(target)
+    chosen = rng.choice(features, rng.integers(1, len(features) + 1), replace=False)
+    rows = min(len(table), int(10 ** rng.uniform(2.3, 4.2)))
+    return table[[*chosen, target]].sample(rows, random_state=rng), target
+
+
+def is_refused(table: pd.DataFrame, target: str) -> bool:
+    """Return whether a table is refused for a sweep. That checks it as a fit does, but is quick."""
+    values = table[target]
+    amounts = values if values.dtype.kind in "if" else values.factorize()[0]
+    try:
+        table = table.assign(**{target: amounts})
+        sj.table_problem(table, "Mean_Error <= 1", task="regression", target=target)
+    except sj.InputError as error:
+        return "not independent" in str(error)
+    return False
+
+
+def unlabelled_is_refused(columns: int, rng: Generator) -> bool:
+    """Certify decisions beside scores, all computed from discrete features that are not given."""
+    cells = rng.integers(rng.integers(2, 12), size=(2000, 3))
+    table = pd.DataFrame(np.tanh(cells @ rng.normal(size=(3, columns)) / 20)).add_prefix("score")
+    table["p"] = (table["score0"] > table["score0"].median()) * 1
+    sj.certify(table, "PR <= 0.9", task="classification", prediction="p")
+    return False
+
+
+def sweep_is_refused(model: str, rng: Generator) -> bool:
+    """Sweep sizes above the table's own, so that every trial draws many rows twice."""
+    asked = {"task": "classification", "target": "y", "model": model}
+    problem = sj.table_problem(applicants(rng, 400), "FNR <= 0.4", **asked)
+    sj.sweep(problem, sizes=[1000], trials=2, methods=["default"], progress=False)
+    return False
+
+
+def public_tables() -> list[tuple[pd.DataFrame, str]]:
+    if "SELDOJAX_DATA" not in os.environ:
+        return []
+    folder = Path(os.environ["SELDOJAX_DATA"])
+    readers = {".csv": pd.read_csv, ".parquet": pd.read_parquet}
+    paths = {folder / name: target for name, target in TARGETS.items()}
+    return [(readers[path.suffix](path), target) for path, target in paths.items()]
+
+
+def refusals(trials: int) -> Iterator[tuple[str, float]]:
+    """Yield the share of honest tables that are refused as not independent."""
+    refused = partial(share, trials=trials, if_refused=True)
+    if tables := public_tables():
+        yield "the public tables, whole", float(np.mean([is_refused(*each) for each in tables]))
+        parts = refused(lambda rng: is_refused(*part_of(tables, rng)))
+        yield "random rows and columns of the public tables", parts
+    for form in (
+        "as they are",
+        "with columns computed from them",
+        "one-hot",
+        "seen only through a score",
+        "projected to 4 dense columns",
+    ):
+        tried = refused(lambda rng, form=form: is_refused(*generated(form, rng)))
+        yield f"a few discrete columns, {form}", tried
+    for name, columns in (("one score", 1), ("three scores", 3)):
+        trial = partial(unlabelled_is_refused, columns)
+        yield f"certify, {name} of hidden discrete columns and no label", refused(trial)
+    for model in ("linear", "trees"):
+        trial = partial(sweep_is_refused, model)
+        yield f"a sweep that draws more rows than its table has ({model})", refused(trial, trials=1)
+
+
+if __name__ == "__main__":
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 100
+    for title, rates in (("False certificates", figures), ("Honest input refused", refusals)):
+        print(title)
+        for description, rate in rates(count):
+            print(f"  {rate:6.1%}  {description}", flush=True)
