@@ -144,7 +144,7 @@ def figures(trials: int) -> Iterator[tuple[str, float]]:
 
 
 def discrete_column(rng: Generator, cause: np.ndarray) -> np.ndarray:
-    """Return a flag, a rounded amount, a count, a heavy-tailed code or an amount that is often 0."""
+    """Return a flag, a rounded amount, a count, a heavy-tailed code or a mostly zero amount."""
     rows = len(cause)
     level = rng.choice([0, 1, 3]) * cause + rng.normal(size=rows)
     level /= level.std()

@@ -173,13 +173,20 @@ def certify_columns(
     target = language["target"]
     predicts = language["predicts"]
     with jax.enable_x64(True):
+        given = prediction
         columns, prediction = read_predictions(
             Table.of(table), prediction, task, target, predicts, threshold, language["positive"]
         )
         units = read_units([whole_table], unit, columns.column(prediction).rows, option="unit")
         resolved = read_constraints(constraints, columns, prediction_column=prediction, **language)
         label = None if target is None else columns.column(target).name
-        check = partial(require_independent_data, whole_table, unit, units, label=label)
+        # Several scores of features that are not given would pass for separate measurements.
+        scores = given if isinstance(given, list | tuple) else [given]
+        is_matrix = np.ndim(columns.column(prediction).array) > 1
+        ignored = [columns.column(each).name for each in scores] if is_matrix and not label else []
+        check = partial(
+            require_independent_data, whole_table, unit, units, label=label, ignored=ignored
+        )
         report = _test(None, as_data(columns.data), units, resolved, delta, method, seed, check)
     note = _ON_PROBABILITIES if predicts == "probabilities" else ""
     if threshold is not None:

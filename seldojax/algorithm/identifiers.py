@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 import jax
@@ -12,9 +11,10 @@ from seldojax.constraints.column import is_missing
 from seldojax.constraints.quoting import folded
 from seldojax.constraints.table import find_name
 from seldojax.data.alignment import require_same_order
-from seldojax.data.copies import TOLERATED_DESIGN_EFFECT, Subsets
+from seldojax.data.copies import Subsets
 from seldojax.data.frames import as_pandas
 from seldojax.data.names import words_in
+from seldojax.data.repeats import refuse_repeated_people
 from seldojax.data.split import Units
 from seldojax.errors import InputError
 
@@ -122,64 +122,23 @@ def columns_of(table: Any) -> Iterator[tuple[str, Any]]:
 
 
 def refuse_repeats(
-    tables: Sequence[object], units: Units | None, subsets: Subsets = tuple, *, option: str
+    tables: Sequence[object],
+    units: Units | None,
+    subsets: Subsets = tuple,
+    *,
+    option: str,
+    first_tested: int = 0,
 ) -> None:
     """Raise if a person's identifier repeats enough to matter, in all the rows or in a subset.
 
     With `units`, only repeats in different units count. `option` is the caller's name for them.
+    The rows before `first_tested` only train a model.
     """
     for table in tables:
         for name, column in columns_of(table):
             people = _identifiers(name, column)
-            if people is None:
-                continue
-            known = people >= 0
-            if units is not None:
-                within = np.unique(people[known] * len(units) + units[known]) // len(units)
-            else:
-                within = people[known]
-            if np.bincount(within).max(initial=0) < 2:
-                continue
-            for measure, rows in chain([("", np.ones(len(people), bool))], subsets()):
-                own_units = None if units is None else units[rows]
-                if _design_effect(people[rows], own_units) > TOLERATED_DESIGN_EFFECT:
-                    raise InputError(_repeats(name, people[rows], measure, units is None, option))
-
-
-def _design_effect(people: Units, units: Units | None) -> float:
-    """Return the most by which people who repeat could multiply the variance of a mean.
-
-    That is sum(m**2) / sum(m), for people with m rows each (Kish, Survey Sampling, 1965). A row
-    with no identifier is a person of its own. With units, m is the sum of the shares that a
-    person has of each unit's rows, and pairs of rows in one unit do not count.
-    """
-    known = people >= 0
-    if not known.any():
-        return 1.0
-    if units is None:
-        units = np.arange(len(people))
-    sizes = np.bincount(units)
-    pairs, counts = np.unique(people[known] * len(sizes) + units[known], return_counts=True)
-    shares = counts / sizes[pairs % len(sizes)]
-    totals = np.bincount(pairs // len(sizes), shares)
-    return float(1 + (totals @ totals - shares @ shares) / np.count_nonzero(sizes))
-
-
-def _repeats(name: str, people: Units, measure: str, by_row: bool, option: str) -> str:
-    """Return the message that refuses these people's rows."""
-    known = people[people >= 0]
-    rows = f"the {len(known):,} rows of {measure}" if measure else f"{len(known):,} rows"
-    found = f"Column {name!r} has {len(np.unique(known)):,} different values in {rows}"
-    advice = f"To count each person once, pass {option}={name!r}."
-    if by_row:
-        return (
-            f"{found}, and rows from one person are not independent. {advice} If the rows are"
-            f" independent, pass {option}=False."
-        )
-    return (
-        f"{found}, and units that share a person are not independent. {advice} If the units are"
-        " independent, drop or rename that column."
-    )
+            if people is not None:
+                refuse_repeated_people(name, people, units, subsets, option, first_tested)
 
 
 def is_named_like_a_person(name: str) -> bool:

@@ -1,6 +1,6 @@
 """Refusing rows that are not independent: people who repeat, and copies."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -40,6 +40,7 @@ def require_independent(
     label: str | None = None,
     first_tested: int | None = None,
     selected: Subsets = tuple,
+    ignored: Collection[str] = (),
 ) -> None:
     """Raise if people repeat or rows are copied, in all the rows or in those of one measure.
 
@@ -51,15 +52,23 @@ def require_independent(
         label: the name of the target's column.
         first_tested: where the safety rows begin, if the user gave them apart.
         selected: further subsets that are slow to find, and are searched only for people.
+        ignored: columns that say nothing about whether rows are copies.
     """
     if unit is False:
         return
-    refuse_repeats(tables, units, lambda: chain(subsets(), selected()), option=options.unit)
+    refuse_repeats(
+        tables,
+        units,
+        lambda: chain(subsets(), selected()),
+        option=options.unit,
+        first_tested=first_tested or 0,
+    )
     columns = {
         name: column
         for table in tables
         for name, column in _named_columns(table)
-        if name == label or not (is_named_like_a_person(name) or _names(unit, name))
+        if name == label
+        or not (is_named_like_a_person(name) or _names(unit, name) or name in ignored)
     }
     weigh = f" To give rows more weight, pass {options.weight}." if options.weight else ""
     advice = (
@@ -88,6 +97,7 @@ def require_independent_data(
     label: object = None,
     first_tested: int | None = None,
     on_host: bool = False,
+    ignored: Collection[str] = (),
 ) -> None:
     """Apply `require_independent` to a `table` that the constraints' functions read as `data`.
 
@@ -116,6 +126,7 @@ def require_independent_data(
         label=None if label is None else str(label),
         first_tested=first_tested,
         selected=partial(rows_selected, with_conditions, theta, data, on_host=on_host),
+        ignored=ignored,
     )
 
 

@@ -31,6 +31,7 @@ _MARGIN = 4  # by which the repeats must outnumber those that chance explains
 _LABEL_MARGIN = 3  # a further one, since equal rows share a label more often than any two do
 _MOST_TWINS = 0.1  # that chance is expected to give a row which counts as isolated
 _MOST_ODDS = 5  # so that one pair of rows that differ in a rare flag does not explain everything
+_MOST_LOOKED_UP = 60  # so few distinct rows are more likely a list, such as of prices or states
 _FINE_SHARE = 0.8  # a column with this many values for each distinct row may be continuous
 _ROUNDED_SHARE = 0.02  # of rows whose scores differ by rounding alone, as in a batch's last rows
 _LEAST_ROUGHNESS = 0.2  # below it, a column may be a function of the others
@@ -86,7 +87,9 @@ class Isolation:
         # second column that the key does not predict to show that the values were new draws.
         order = np.lexsort(sorted(key, key=lambda column: -int(column.max())))
         witnesses = [*labels, *(each for each in derived if _is_fine(each))]
-        has_witness = any(_roughness(each[order]) > _LEAST_ROUGHNESS for each in witnesses)
+        has_witness = len(counts) > _MOST_LOOKED_UP and any(
+            _roughness(each[order]) > _LEAST_ROUGHNESS for each in witnesses
+        )
 
         twins = np.zeros(len(counts))
         by_column = []
