@@ -18,13 +18,14 @@ from seldojax.data.rows import Data
 from seldojax.errors import InputError, suggestion
 from seldojax.experiments.grid import blanks_in, fill_blanks
 from seldojax.experiments.refitting import ROW, Refitting
-from seldojax.models import BaseModel, Network, linear
+from seldojax.models import BaseModel, Estimator, Network, linear
 from seldojax.problems.baselines import OUR_BASELINES, Constant, Unconstrained
 from seldojax.problems.problem import Problem
 from seldojax.problems.supervised import Learner
 from seldojax.problems.task import Task
 from seldojax.tables.base_models import seeded
 from seldojax.tables.encoding import Encoder
+from seldojax.tables.estimator_settings import needs_numbered_classes
 from seldojax.tables.files import TableFile
 from seldojax.tables.independence import TABLE_OPTIONS, require_independent_rows
 from seldojax.tables.jobs import open_table, unit_in
@@ -270,7 +271,15 @@ def _of_estimator(estimator: Any, rows: _Rows) -> Callable[[Data], Any]:
 
     def fit(data: Data) -> Callable[[Data], np.ndarray]:
         x, fitted = rows.features_of(data), seeded(clone(estimator, safe=False), int(data[ROW][0]))
-        fitted.fit(x, rows.target_of(data))
+        y = rows.target_of(data)
+        is_classifier = rows.task.classes is not None and hasattr(fitted, "get_params")
+        if is_classifier and needs_numbered_classes(Estimator(fitted)):
+            labels, numbered = np.unique(y, return_inverse=True)  # XGBoost takes only 0, 1, 2, ...
+            fitted.fit(x, numbered)
+            return lambda truth: rows.as_predictions(
+                labels[fitted.predict(rows.features_of(truth))]
+            )
+        fitted.fit(x, y)
         return lambda truth: rows.as_predictions(fitted.predict(rows.features_of(truth)))
 
     return fit
