@@ -132,6 +132,13 @@ def test_a_booster_does_not_keep_the_rare_names_of_a_declared_category():
     assert b"Doe" not in pickle.dumps(fitted_to(table, booster))
 
 
+def test_the_rare_numbers_of_a_declared_category_are_not_listed():
+    table = pd.DataFrame({"account": pd.Categorical(9_000_000 + X.index), "debt": X["debt"]})
+    _, types = fitted_to(table, make_column_transformer((StandardScaler(), ["debt"])))
+    assert len(pickle.dumps(types)) < 500
+    pd.testing.assert_frame_equal(types.apply(table.astype({"account": int})), table)
+
+
 def test_text_that_a_step_does_not_keep_reaches_it_unchanged():
     notes = pd.DataFrame({"note": [f"called on day {i % 7} about case {i}" for i in range(ROWS)]})
     words = make_column_transformer((CountVectorizer(min_df=50), "note"))

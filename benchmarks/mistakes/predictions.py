@@ -16,7 +16,7 @@ import seldojax as sj
 from seldojax.estimators import SeldonianRegressor
 
 BATCH_SIZES = (1, 3, 10, 30, 100, 1000)
-# Each file's target, and the rows to fit. A small fit has the most categories that it does not know.
+# Each file's target, and the rows to fit. A small fit meets the most unknown categories.
 TABLES = (
     ("adult_train.parquet", "age", 500),
     ("adult_train.parquet", "age", 10_000),

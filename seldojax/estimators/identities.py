@@ -1,6 +1,7 @@
 """Stand-ins for the columns that identify people, which a pipeline may name but must not read."""
 
 import warnings
+from collections import UserList
 from datetime import date
 
 import pandas as pd
@@ -52,8 +53,9 @@ def drops_column(reader: object, name: str) -> bool:
     if not isinstance(reader, ColumnTransformer) or not hasattr(reader, "feature_names_in_"):
         return False
     header = pd.DataFrame(columns=reader.feature_names_in_)
-    return not any(
-        name in pd.DataFrame(_safe_indexing(header, columns, axis=1))
-        for _, step, columns in reader.transformers_
-        if step != "drop"
-    )
+    for _, step, columns in reader.transformers_:
+        # scikit-learn 1.6 wraps the remainder's columns in a list that warns when it is read.
+        listed = columns.data if isinstance(columns, UserList) else columns
+        if step != "drop" and name in pd.DataFrame(_safe_indexing(header, listed, axis=1)):
+            return False
+    return True

@@ -67,6 +67,7 @@ class ColumnTypes:
 
     levels: tuple[Levels, ...] = ()
     numbers: tuple[str, ...] = ()  # the columns that held them
+    unlisted: tuple[str, ...] = ()  # those of categories that are rare numbers or dates
 
     @classmethod
     def of(
@@ -74,12 +75,14 @@ class ColumnTypes:
     ) -> "ColumnTypes":
         """Describe the table. `hidden` has the names to leave out of some of its columns."""
         declared = table.select_dtypes("category").columns
+        unlisted = tuple(name for name in hidden if not _holds_text(table[name]))
         levels = tuple(
             Levels.of(table[name], hidden.get(name, set()), pooled=pooled and name in hidden)
             for name in table
-            if name in declared or name in hidden
+            if (name in declared or name in hidden) and name not in unlisted
         )
-        return cls(levels, tuple(table.select_dtypes(["number", "bool"], "timedelta")))
+        numbers = tuple(table.select_dtypes(["number", "bool"], exclude="timedelta"))
+        return cls(levels, numbers, unlisted)
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
         """Give the table's columns the types and the categories of the fit."""
@@ -88,6 +91,7 @@ class ColumnTypes:
             for levels in self.levels
             if levels.known.name in table
         }
+        changed |= {name: pd.Categorical(table[name]) for name in self.unlisted if name in table}
         # A None, as in one row's dict, gives a column of numbers the type `object`.
         for name in table.columns[table.dtypes == np.dtype(object)].intersection(self.numbers):
             if holds_numbers(table[name]) or table[name].isna().all():
@@ -137,13 +141,15 @@ def fit_without_rare_names(
 def _rare_names(
     table: pd.DataFrame, units: np.ndarray | None, given: object
 ) -> dict[str, set[str]]:
-    """Find each column's texts that few people have, and that `given` does not already hold."""
+    """Find each column's texts or categories that few people have, and that `given` does not already hold."""
     found = {}
     stored = None
     for name, column in table.items():
         is_declared = isinstance(column.dtype, pd.CategoricalDtype)
-        if pd.api.types.infer_dtype(column.cat.categories if is_declared else column) != "string":
+        if not (is_declared or _holds_text(column)):
             continue
+        if is_declared and isinstance(column.cat.categories, pd.IntervalIndex):
+            continue  # a bin is nobody's name
         index, texts = factorize(column)
         common = np.array(texts, object)[people_in_each(index, units) >= LEAST_ROWS_TO_NAME]
         listed = map(as_text, column.cat.categories) if is_declared else texts
@@ -158,6 +164,11 @@ def _rare_names(
         if rare:
             found[str(name)] = rare
     return found
+
+
+def _holds_text(column: pd.Series) -> bool:
+    is_declared = isinstance(column.dtype, pd.CategoricalDtype)
+    return pd.api.types.infer_dtype(column.cat.categories if is_declared else column) == "string"
 
 
 def _holds_most(stored: bytes, names: set[str]) -> bool:
