@@ -64,6 +64,7 @@ def test_a_model_file_gives_a_report(name, tmp_path):
     certificate = MODELS[name]["certificate"]
     text = page.read_text(encoding="utf-8")
     assert certificate["date"] in text
+    assert "seldojax 0.2.0" in text
     assert f"{certificate['safety_rows']:,}" in text
 
 

@@ -148,7 +148,10 @@ def predict(
     ] = False,
     allow_uncovered: Annotated[
         bool,
-        typer.Option("--allow-uncovered", help="Also predict for groups that have no promise."),
+        typer.Option(
+            "--allow-uncovered",
+            help="Also predict for groups, or a batch of one new category, that have no promise.",
+        ),
     ] = False,
 ) -> None:
     """Write a certified model's prediction, or a policy's action, for every row."""
@@ -166,7 +169,7 @@ def predict(
     file.require_absent("prediction")
     more: dict[str, Any] = {}
     if isinstance(fitted, Policy):
-        more, notes = act_on_file(fitted, file, seed)
+        more, notes = act_on_file(fitted, file, seed, allow_uncovered=allow_uncovered)
         predictions = more.pop("prediction")
     else:
         predictions, notes = predict_file(fitted, file, seed, allow_uncovered=allow_uncovered)
