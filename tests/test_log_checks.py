@@ -300,11 +300,20 @@ def test_episodes_that_are_equal_by_chance_pass(steps):
         assert check(walks(seed, 1000, steps, cells), ["cell"], **EPISODES)
 
 
-def test_copied_rows_of_a_bandit_are_refused_whatever_the_policy_sees():
+def test_states_that_each_have_numbers_of_their_own_are_no_copies():
+    rng, states = numbers(5, 2, rows=100)
+    paid = rng.random((100, 3))
+    state = rng.integers(100, size=ROWS)
+    arm = rng.integers(3, size=ROWS)
+    assert check(states.iloc[state].assign(arm=arm, sale=paid[state, arm], fee=paid[0, arm]))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_copied_rows_of_a_bandit_are_refused_whatever_the_policy_sees(order):
     rng, frame = numbers(5, rows=500)
     frame = frame.assign(arm=rng.integers(2, size=500), sale=rng.integers(2, size=500))
     with pytest.raises(sj.InputError, match="rows are copies"):
-        check(pd.concat([frame, frame[frame["sale"] == 1]]))
+        check(pd.concat([frame, frame[frame["sale"] == 1]]).iloc[:, ::order])
 
 
 def test_steps_that_are_written_twice_are_refused():

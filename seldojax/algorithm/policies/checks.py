@@ -13,8 +13,17 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from seldojax.algorithm.identifiers import is_named_like_a_person, refuse_repeats
-from seldojax.algorithm.policies.context import Guess, guess_context, numbers_of
-from seldojax.algorithm.policies.copies import ADVICE, refuse_copied_episodes, refuse_copied_steps
+from seldojax.algorithm.policies.context import (
+    Guess,
+    guess_context,
+    numbers_of,
+    placed_before_the_action,
+)
+from seldojax.algorithm.policies.copies import (
+    refuse_copied_episodes,
+    refuse_copied_starts,
+    refuse_copied_steps,
+)
 from seldojax.algorithm.policies.episodes import Steps, members, places_of
 from seldojax.algorithm.policies.evaluator import OffPolicy
 from seldojax.algorithm.policies.frequencies import Partition
@@ -28,7 +37,6 @@ from seldojax.constraints.copied_range import refuse_copied_range
 from seldojax.constraints.quoting import quote_name, quote_value
 from seldojax.data.arrays import is_traced, to_host
 from seldojax.data.chance import Mask
-from seldojax.data.copies import refuse_copies
 from seldojax.data.hashing import row_hashes
 from seldojax.data.rows import take_rows
 from seldojax.data.split import Units
@@ -106,6 +114,19 @@ def check_episodes(
         names = _measured_groups(constraints)
         groups = [(names[x], episodes.member[:, spec.groups.index(x)]) for x in names]
         refuse_repeats([data], units, lambda: groups, option="unit")
+        starts = take_rows(steps, np.cumsum(length) - length)
+        columns = {"features": starts.features, "action": starts.action}
+        refuse_copied_starts(
+            columns | {"reward": starts.rewards[:, 0]},
+            ["features"],
+            starts,
+            actions,
+            units,
+            taken="action",
+            label="reward",
+            subsets=lambda: groups,
+            what="episodes",
+        )
         if not spec.rewards.one_step:
             states = row_hashes([np.zeros(len(features)), features])  # there may be no features
             refuse_copied_episodes(steps, length, actions, states, units)
@@ -156,17 +177,24 @@ def _require_independent(
             yield name, members([group], logs.groups_at_start, len(logs.length))[:, 0]
 
     refuse_repeats([logs.starts], units, groups, option="unit")
-    # The episodes' first steps are independent draws, like the rows of any table. Probabilities and
-    # costs mostly follow from the state and the action, and would make a few states look like many.
+    # Probabilities and costs mostly follow from the state and the action, so they add nothing.
     derived = {*logs.outcomes[2:], *logs.logged_columns, *policy_columns}
     compared = {
         str(key): column
         for key, column in logs.starts.items()
         if str(key) not in {*derived, logs.episode, unit} and not is_named_like_a_person(str(key))
     }
-    what = "rows" if logs.episode is None else "episodes"
-    label = logs.rewards.names[0]
-    refuse_copies(compared, advice=ADVICE, units=units, label=label, subsets=groups, what=what)
+    refuse_copied_starts(
+        compared,
+        {*known, *placed_before_the_action(logs)},
+        take_rows(logs.steps, logs.first),
+        len(logs.actions),
+        units,
+        taken=logs.outcomes[0],
+        label=logs.rewards.names[0],
+        subsets=groups,
+        what="rows" if logs.episode is None else "episodes",
+    )
     if logs.episode is None:
         return
     states = row_hashes([np.zeros(len(logs.rows)), *known.values()])

@@ -65,11 +65,13 @@ def guess_context(logs: Logs, known: Mapping[str, np.ndarray], excluded: set[str
         return guess
     columns = [*sampled.values(), *(values[some] for values in known.values())]
     outcomes = [outcome[some] for outcome in _outcomes(logs)]
-    earlier = _placed_before_the_action(logs)
+    # Probabilities that were counted from the table afterwards have no claim to be right.
+    suspected = _are_the_actions_shares(logs)
+    earlier = placed_before_the_action(logs)
     for key in compress(sampled, go_with(columns, outcomes, action, tested=len(sampled))):
         name = str(key)
         named = _EARLIER.search(words_in(name)) or _TRAIT.search(words_in(name))
-        kind = guess.before if named or name in earlier else guess.unknown
+        kind = guess.before if named or suspected or name in earlier else guess.unknown
         values = numbers_of(name, logs.source[key])  # read again, so as not to hold every column
         assert values is not None
         kind[name] = values[logs.rows]
@@ -81,15 +83,9 @@ def _is_named_like_an_outcome(name: str) -> bool:
     return bool(_FOLLOWS_THE_ACTION.search(words)) and not _EARLIER.search(words)
 
 
-def _placed_before_the_action(logs: Logs) -> list[str]:
-    """Return the columns to the left of the action and the rewards, since logs follow events.
-
-    Probabilities that were counted from the table afterwards have no claim to be right, so then
-    every column is returned.
-    """
+def placed_before_the_action(logs: Logs) -> list[str]:
+    """Return the columns to the left of the action and the rewards, since logs follow events."""
     names = [str(key) for key in logs.source]
-    if _are_the_actions_shares(logs):
-        return names
     action_and_rewards = logs.outcomes[: 1 + len(logs.rewards.names)]
     return names[: min(map(names.index, action_and_rewards))]
 

@@ -6,18 +6,19 @@ been the same so far take the same action next only as often as its probability 
 always do. So bet on that, as `predictability.py` explains.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from seldojax.algorithm.policies.episodes import Steps, most_probability, times_of
-from seldojax.algorithm.policies.predictability import bets_won
+from seldojax.algorithm.policies.predictability import FALSE_ALARMS, bets_won
 from seldojax.algorithm.policies.propensities import shuffled_steps
 from seldojax.data.chance import multiplied_rows
-from seldojax.data.copies import TOLERATED_DESIGN_EFFECT
+from seldojax.data.copies import TOLERATED_DESIGN_EFFECT, Subsets, refuse_copies
 from seldojax.data.hashing import Hashes, combined, row_hashes, value_hashes
+from seldojax.data.rows import take_rows
 from seldojax.data.split import Units
 from seldojax.errors import InputError
 
@@ -27,6 +28,47 @@ ADVICE = (
 )
 # A history that more earlier episodes share is common by chance, and bets on it only add noise.
 _MOST_TWINS = 2
+_FALSE_CONFIRMATIONS = 0.01  # of what the check for any table has found; it needs little more
+
+
+def refuse_copied_starts(
+    columns: Mapping[str, ArrayLike],
+    before: Collection[str],
+    starts: Steps,
+    actions: int,
+    units: Units | None,
+    *,
+    taken: str,
+    label: str,
+    subsets: Subsets,
+    what: str,
+) -> None:
+    """Raise an error if the episodes' first steps, which should be independent, are copies.
+
+    The check for any table takes a few states, each with numbers of its own, for copies. So it
+    stands only if rows that are alike before the action also share the action too often.
+
+    Args:
+        columns: the first steps' columns.
+        before: the names of those that probably precede the action.
+        starts, actions: the same steps, and the number of actions.
+        taken: the name of the action's column.
+        units, label, subsets, what: as in `refuse_copies`.
+    """
+    try:
+        refuse_copies(columns, advice=ADVICE, units=units, label=label, subsets=subsets, what=what)
+    except InputError:
+        hashes = {name: row_hashes([column]) for name, column in columns.items()}
+        distinct = len(np.unique(row_hashes(hashes.values())))
+        # A column that nearly identifies the rows is used wherever it stands.
+        others = hashes.keys() - {label, taken}
+        fine = [name for name in others if 2 * len(np.unique(hashes[name])) > distinct]
+        state = [hashes[name] for name in hashes if name in before or name in fine]
+        order = shuffled_steps(starts, np.ones(len(starts.action), int), units)[0]
+        history = row_hashes([np.zeros(len(starts.action)), *state])[order]
+        winnings = _twin_winnings(history, take_rows(starts, order), actions)
+        if bets_won([winnings], _FALSE_CONFIRMATIONS)[0]:
+            raise
 
 
 def refuse_copied_episodes(
@@ -52,9 +94,8 @@ def refuse_copied_episodes(
         return
     earlier_steps = np.cumsum(whole_step) - whole_step  # sums of hashes wrap around
     history = combined(earlier_steps - np.repeat(earlier_steps[time == 0], length), before)
-    step, twin = _earlier_twins(history)
-    winnings = (action[step] == action[twin]) / most_probability(steps, actions)[order[step]] - 1
-    if multiplied_rows(counts).all() or bets_won([winnings])[0]:
+    winnings = _twin_winnings(history, take_rows(steps._replace(features=None), order), actions)
+    if multiplied_rows(counts).all() or bets_won([winnings], FALSE_ALARMS)[0]:
         raise InputError(
             f"Some episodes are copies of each other: {len(length):,} of them have only"
             f" {len(counts):,} different courses, which is far fewer than the logged probabilities"
@@ -63,14 +104,16 @@ def refuse_copied_episodes(
         )
 
 
-def _earlier_twins(history: Hashes) -> tuple[np.ndarray, np.ndarray]:
-    """Return the steps whose history is a rare one that occurred before, and where it last did."""
+def _twin_winnings(history: Hashes, steps: Steps, actions: int) -> Float[np.ndarray, " bets"]:
+    """Where a rare history occurs again, stake on the action that followed it the last time."""
     alike = np.argsort(history, kind="stable")
     starts = np.flatnonzero(np.r_[True, np.diff(history[alike]) != 0])
     twins = times_of(np.diff(starts, append=len(history)))
     places = np.flatnonzero((twins > 0) & (twins <= _MOST_TWINS))
     places = places[np.argsort(alike[places])]
-    return alike[places], alike[places - 1]
+    step = alike[places]
+    repeated = steps.action[step] == steps.action[alike[places - 1]]
+    return repeated / most_probability(steps, actions)[step] - 1
 
 
 def refuse_copied_steps(

@@ -100,17 +100,17 @@ def weigh_evidence(
     if policy is not None:
         bets.append(policy[order] * sample.inverse - 1)
 
-    won = bets_won(bets)
+    won = bets_won(bets, FALSE_ALARMS)
     strongest = int(_growth(totals).sum(axis=(1, 2, 3)).argmax())
     return Evidence(any(won), strongest, any(won) and not any(won[:2]))
 
 
-def bets_won(bets: Sequence[Float[np.ndarray, " steps"]]) -> list[bool]:
+def bets_won(bets: Sequence[Float[np.ndarray, " steps"]], false_alarms: float) -> list[bool]:
     """Say of each series of winnings whether its product ever grows too large for chance.
 
-    Each is tried at several scales of its stakes, and all the tries share `FALSE_ALARMS`.
+    Each is tried at several scales of its stakes, and all the tries share `false_alarms`.
     """
-    needed = np.log(len(bets) * len(_SCALES) / FALSE_ALARMS)
+    needed = np.log(len(bets) * len(_SCALES) / false_alarms)
     return [
         any(np.log1p(scale * winnings).cumsum().max(initial=0) > needed for scale in _SCALES)
         for winnings in bets
