@@ -178,3 +178,14 @@ def test_a_long_file_is_not_judged_by_a_sample_alone(tmp_path):
     for name, message in (("stray", "'x' in line 41,113"), ("weight", "units")):
         with pytest.raises(InputError, match=message):
             file.require_usable([name], features=True)
+
+
+def test_the_last_cell_of_a_column_keeps_its_last_bytes(tmp_path):
+    """Before version 24, pyarrow's `if_else` corrupted them in a slice, such as a table's body."""
+    keys = [f"key-{at}" for at in range(50_001)]
+    path = tmp_path / "t.csv"
+    path.write_text("key,amount\n,1\nk,\n" + "".join(f"{key},567890\n" for key in keys))
+    table = read_table(path)
+    assert table.frame.key[2:].tolist() == keys
+    table.write_with(tmp_path / "out.parquet", "p", np.zeros(len(table.frame)))
+    assert pd.read_parquet(tmp_path / "out.parquet").amount.iloc[-1] == 567890

@@ -52,8 +52,11 @@ def _candidates(kinds: list[pa.DataType]) -> list[pa.DataType]:
         return [pa.timestamp(unit, zone) for unit in _UNITS]
     if all(types.is_integer(kind) or types.is_boolean(kind) for kind in values):
         return [pa.int64(), pa.uint64()]
-    if all(map(_is_number, values)) and any(map(types.is_floating, values)):
-        return [pa.float64()]
+    if all(map(_is_number, values)):
+        if any(map(types.is_floating, values)):
+            return [pa.float64()]
+        scale = max(getattr(kind, "scale", 0) for kind in values)
+        return [pa.decimal128(38, scale), pa.decimal256(76, scale)]  # the most digits of each
     try:
         schemas = [pa.schema({"values": kind}) for kind in values]
         return pa.unify_schemas(schemas, promote_options="permissive").types

@@ -97,6 +97,8 @@ class TableFile:
 
         self._kinds = {name: kinds.get(name, kinds.get(folded(name))) for name in self._positions}
         columns = self._read_columns(decimal)
+        if self._is_number is not None:  # a workbook's text sets no style for the output's numbers
+            self._decimal = decimal
         self.percentages = frozenset(name for name, each in columns.items() if each.percentages)
         for name, reading in columns.items():
             columns[name] = self._accept(name, reading)
