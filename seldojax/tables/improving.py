@@ -209,12 +209,11 @@ def improve_frame(
 
 
 def as_json(report: Report, logs: Logs) -> dict[str, Any]:
-    """The report, with each constraint's bound also as one on what it compares with a number."""
+    """Write the report as JSON, with the returns, the settings and what was assumed of the logs."""
     assert report.returns is not None
     content, rewards = report_as_json(report), logs.rewards
-    for each, constraint in zip(content["constraints"], logs.constraints, strict=True):
-        bound = each["upper_bound"]
-        each["limit"] = None if bound is None else constraint.limit.side(bound)
+    for each, reading in zip(content["constraints"], report.readings, strict=True):
+        each["limit"] = reading.upper_bound if reading.lower_bound is None else reading.lower_bound
     estimated, logged, effective, _ = (float(x) if np.isfinite(x) else None for x in report.returns)
     if report.withheld_measures.all():  # the logs themselves may be of only a few people
         estimated = logged = None

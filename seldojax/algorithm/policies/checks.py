@@ -72,8 +72,9 @@ def check_logs(
         _require_independent(logs, known, policy_columns, unit, units)
     guess = Guess({}, {})
     if logs.context is None:
-        excluded = {*logs.outcomes, *logs.logged_columns, *policy_columns, logs.episode, unit}
-        guess = guess_context(logs, known, excluded)
+        excluded = {*logs.outcomes, *logs.logged_columns, *policy_columns}
+        identifiers = {name for name in (logs.episode, unit) if isinstance(name, str)}
+        guess = guess_context(logs, known, excluded | identifiers)
     note = require_right_probabilities(
         logs.steps,
         logs.length,
@@ -174,7 +175,8 @@ def _require_independent(
 
     def groups() -> Iterator[tuple[str, Mask]]:
         for group, name in _measured_groups(logs.constraints).items():
-            yield name, members([group], logs.groups_at_start, len(logs.length))[:, 0]
+            member = members([group], logs.groups_at_start, len(logs.length))
+            yield name, np.asarray(member[:, 0])
 
     refuse_repeats([logs.starts], units, groups, option="unit")
     # Probabilities and costs mostly follow from the state and the action, so they add nothing.
