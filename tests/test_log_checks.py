@@ -268,6 +268,17 @@ def test_rounded_probabilities_give_a_valid_bound_unless_they_are_called_exact(t
     assert "rounded" not in exact["assumption"]
 
 
+def test_rounded_probabilities_of_every_action_need_not_add_up_to_1():
+    rng = np.random.default_rng(0)
+    chances = 0.1 + 0.5 * rng.dirichlet(np.ones(5), ROWS)
+    frame = pd.DataFrame(chances.round(2)).add_prefix("p")
+    assert abs(frame.sum(axis=1) - 1).max() > 0.015
+    frame["arm"] = (chances.cumsum(axis=1) < rng.random((ROWS, 1))).sum(axis=1)
+    assert "rounded" in check(frame.assign(sale=0), logging="p{action}")
+    with pytest.raises(sj.InputError, match="do not add up to 1"):
+        check(frame.assign(sale=0, p0=frame["p0"] + 0.02), logging="p{action}")
+
+
 def test_rounding_alone_is_no_contradiction_however_long_the_logs():
     assert "rounded" in check(rare_arm(100_000), probability="p")
     with pytest.raises(sj.InputError, match="contradict"):
@@ -312,8 +323,9 @@ def test_states_that_each_have_numbers_of_their_own_are_no_copies():
 def test_copied_rows_of_a_bandit_are_refused_whatever_the_policy_sees(order):
     rng, frame = numbers(5, rows=500)
     frame = frame.assign(arm=rng.integers(2, size=500), sale=rng.integers(2, size=500))
+    copied = pd.concat([frame, frame[frame["sale"] == 1]], ignore_index=True)
     with pytest.raises(sj.InputError, match="rows are copies"):
-        check(pd.concat([frame, frame[frame["sale"] == 1]]).iloc[:, ::order])
+        check(copied.reset_index(names="number").iloc[:, ::order])
 
 
 def test_steps_that_are_written_twice_are_refused():

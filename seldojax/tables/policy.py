@@ -9,7 +9,8 @@ import pandas as pd
 
 from seldojax.errors import InputError
 from seldojax.models import Layers, Network
-from seldojax.numerics.softmax import SUM_TOLERANCE, softmax
+from seldojax.numerics.probabilities import are_distributions
+from seldojax.numerics.softmax import softmax
 from seldojax.tables.encoding import Encoder, as_rows
 from seldojax.tables.familiarity import advising_on_new_categories
 from seldojax.tables.features import as_numbers
@@ -91,7 +92,7 @@ class Policy:
                 )
         columns = (pd.to_numeric(pd.Series(table[name]), "coerce") for name in self.logged_columns)
         logged = np.stack([*map(as_numbers, columns)])
-        valid = (abs(logged.sum(axis=0) - 1) <= SUM_TOLERANCE) & (logged.min(axis=0) >= 0)
+        valid = are_distributions(logged.T)
         if not valid.all():
             raise InputError(
                 f"The logging policy's probabilities in row {int(valid.argmin()):,} (counting from"

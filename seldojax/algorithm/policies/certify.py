@@ -21,7 +21,7 @@ from seldojax.constraints.quoting import Value, quote_value
 from seldojax.data.arrays import to_host
 from seldojax.data.split import SAFETY_FRACTION, count_units, split_in_order
 from seldojax.errors import whole_number
-from seldojax.numerics.softmax import SUM_TOLERANCE
+from seldojax.numerics.probabilities import are_distributions
 
 _TESTED_SHARE = 0.8  # the other episodes tune the test
 
@@ -85,7 +85,7 @@ def _probabilities(logs: Logs, named: dict[Value, str]) -> np.ndarray:
     columns = [numbers_in(logs.table, name, "a probability") for name in named.values()]
     given = matrix_of(columns)
     total = given.sum(axis=1, keepdims=True)
-    valid = (abs(total[:, 0] - 1) <= SUM_TOLERANCE) & (given.min(axis=1) >= 0)
+    valid = are_distributions(given)
     columns[0].refuse_rows(~valid, "the row's probabilities are negative or do not add up to 1")
     chances, logged = np.zeros((len(given), len(logs.actions))), logs.steps.logged
     for action, column, own in zip(named, columns, (given / total).T, strict=True):

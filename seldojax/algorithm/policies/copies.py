@@ -17,9 +17,10 @@ from seldojax.algorithm.policies.predictability import FALSE_ALARMS, bets_won
 from seldojax.algorithm.policies.propensities import shuffled_steps
 from seldojax.data.chance import multiplied_rows
 from seldojax.data.copies import TOLERATED_DESIGN_EFFECT, Subsets, refuse_copies
-from seldojax.data.hashing import Hashes, combined, row_hashes, value_hashes
+from seldojax.data.hashing import Hashes, combined, row_hashes, value_hashes, vectors_of
 from seldojax.data.rows import take_rows
 from seldojax.data.split import Units
+from seldojax.data.stamps import is_stamp
 from seldojax.errors import InputError
 
 ADVICE = (
@@ -58,7 +59,11 @@ def refuse_copied_starts(
     try:
         refuse_copies(columns, advice=ADVICE, units=units, label=label, subsets=subsets, what=what)
     except InputError:
-        hashes = {name: row_hashes([column]) for name, column in columns.items()}
+        hashes = {}
+        for name, column in columns.items():
+            vectors = [x for part, x in vectors_of(name, column) if not is_stamp(part, x)]
+            if vectors:
+                hashes[name] = row_hashes(vectors)
         distinct = len(np.unique(row_hashes(hashes.values())))
         # A column that nearly identifies the rows is used wherever it stands.
         others = hashes.keys() - {label, taken}

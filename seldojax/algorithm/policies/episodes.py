@@ -16,7 +16,7 @@ from seldojax.algorithm.policies.returns import Group, Rewards
 from seldojax.data.arrays import is_traced, namespace
 from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import Total, padded_count, row_bytes, take_rows
-from seldojax.numerics.softmax import SUM_TOLERANCE
+from seldojax.numerics.probabilities import are_distributions
 
 OUT_OF_RANGE = "a reward outside its range"
 
@@ -113,10 +113,7 @@ def step_faults(steps: Steps, rewards: Rewards, actions: int) -> dict[str, Bool[
         f"an action that is not a whole number from 0 to {actions - 1}": ~valid,
     }
     if logged is not None and logged.ndim == 2:
-        total, least = logged.sum(axis=1), logged.min(axis=1)
-        faults["probabilities that are negative or do not add up to 1"] = ~(
-            (abs(total - 1) <= SUM_TOLERANCE) & (least >= 0)
-        )
+        faults["probabilities that are negative or do not add up to 1"] = ~are_distributions(logged)
         logged = logged[xp.arange(count), xp.where(valid, steps.action, 0).astype("int32")]
     if logged is not None:
         faults["a logged action whose probability is missing, 0 or over 1"] = ~(
