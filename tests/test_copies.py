@@ -7,12 +7,12 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from released_commands import seldojax as command
 
 import seldojax as sj
 from seldojax.data.copies import refuse_copies
 from seldojax.data.hashing import row_hashes, value_hashes
 from seldojax.estimators import SeldonianClassifier
-from tests.released_commands import seldojax as command
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 

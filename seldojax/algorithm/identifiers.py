@@ -182,6 +182,8 @@ def _numbered(column: Any) -> Units | None:
             cells = list(seen)
     except (TypeError, jax.errors.TracerArrayConversionError):
         return None
-    absent = np.array([c == "" if isinstance(c, str) else is_missing(c) for c in cells], bool)
+    absent = np.zeros(len(cells), bool)
+    if set(map(type, cells)) != {int}:  # the usual identifiers, of which none can be missing
+        absent[:] = [cell == "" if isinstance(cell, str) else is_missing(cell) for cell in cells]
     numbers = np.append(np.where(absent, -1, np.cumsum(~absent) - 1), -1)  # pandas has -1 for none
     return numbers[index] if len(index) else None

@@ -146,21 +146,21 @@ def qsa(
         refuse_ranges_from_values(constraints, theta, data)
     elif not is_traced(data):
         refuse_ranges_from_columns(constraints, data)
-    is_policy = isinstance(f_hat, PolicyReturn)
-    require_independent_data(
-        table,
-        unit,
-        units,
-        [] if is_policy else constraints,
-        theta,
-        data,
-        label="reward" if is_policy else target,
-        first_tested=None if safety_data is None else sizes[0],
-        on_host=is_on_host(search),
-    )
     on_logs = ""
     if isinstance(evaluator, OffPolicy):
         on_logs = check_episodes(evaluator, table, constraints, unit, units)
+    else:
+        require_independent_data(
+            table,
+            unit,
+            units,
+            constraints,
+            theta,
+            data,
+            label=target,
+            first_tested=None if safety_data is None else sizes[0],
+            on_host=is_on_host(search),
+        )
     with precision:
         result = run(_search_key(key, operations=0), evaluator, split, flatten(theta), search)
     if split.units is not None and isinstance(evaluator, Traced):

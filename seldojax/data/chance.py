@@ -8,8 +8,8 @@ Both tests here read the table's distinct rows, and how often each occurs.
 
 No test is certain: a table that was resampled is itself a set of independent draws, from the
 original's rows. So the margins are wide. They were chosen with benchmarks/mistakes/rows.py, as
-round numbers at which no honest table is refused if it has a discrete column or a label that
-varies among rows that are otherwise equal.
+round numbers that spare its honest tables. Those that they cannot spare are lookups: rows drawn
+from a long list, in which every column is fixed by the entry.
 """
 
 from collections.abc import Iterable, Iterator
@@ -35,13 +35,14 @@ _MOST_LOOKED_UP = 60  # so few distinct rows are more likely a list, such as of 
 _FINE_SHARE = 0.8  # a column with this many values for each distinct row may be continuous
 _ROUNDED_SHARE = 0.02  # of rows whose scores differ by rounding alone, as in a batch's last rows
 _LEAST_ROUGHNESS = 0.2  # below it, a column may be a function of the others
+_ROOT_SLACK = 1.5  # three standard deviations of a Poisson count's square root
 
 
 def multiplied_rows(counts: Counts) -> Mask:
     """Return the distinct rows whose counts no independent draws would give. Zeros are ignored.
 
     Under independent draws each row's count is nearly Poisson. If f(k) rows occur k times, then
-    k! f(k) is log-convex in expectation (Good, Biometrika 40, 1953, gives its ratios), so
+    k! f(k) is log-convex in expectation (by the Cauchy-Schwarz inequality), so
 
         f(k) <= sqrt(f(k - 1) f(k + 1) (k + 1) / k).
 
@@ -52,8 +53,7 @@ def multiplied_rows(counts: Counts) -> Mask:
     if len(present) >= _LEAST_MULTIPLES and np.gcd.reduce(present) > 1:
         return counts > 0
     frequencies = np.bincount(present, minlength=3)
-    # Upper limits for their expectations: a Poisson count's root has a standard deviation of 1/2.
-    limits = (np.sqrt(np.append(frequencies, 0)) + 1.5) ** 2
+    limits = (np.sqrt(np.append(frequencies, 0)) + _ROOT_SLACK) ** 2  # on their expectations
     times = np.arange(2, len(frequencies))
     expected = np.sqrt(limits[times - 1] * limits[times + 1] * (times + 1) / times)
     # A design that tries each setting k times gives many rows k times, and many k - 1 times.
@@ -70,7 +70,7 @@ class Isolation:
     isolated if that is small for every column.
     """
 
-    repeated: Mask
+    repeated: NDArray[np.float64]  # 1 for a row that repeats, or less if that shows little
     isolated: Mask
     twins: NDArray[np.float64]  # that chance is expected to give each row
     # For each column, the rows that it alone keeps from being isolated, and their twins by it.
@@ -83,38 +83,38 @@ class Isolation:
         others = map(_codes, features)
         finest_first = sorted(_with_flags_merged(others), key=lambda column: -int(column.max()))
         key, derived = _minimal_key([*labels, *finest_first])
-        # A lone score with repeated values looks just like a lone copied measurement. It takes a
-        # second column that the key does not predict to show that the values were new draws.
         order = np.lexsort(sorted(key, key=lambda column: -int(column.max())))
-        witnesses = [*labels, *(each for each in derived if _is_fine(each))]
-        has_witness = len(counts) > _MOST_LOOKED_UP and any(
-            _roughness(each[order]) > _LEAST_ROUGHNESS for each in witnesses
-        )
+        # A lone score with repeated values looks just like a lone copied measurement. It takes a
+        # second column, which the key does not predict, to show that each row was a new draw.
+        is_long = len(counts) > _MOST_LOOKED_UP
+        by_feature = is_long and any(_is_rough(each, order) for each in filter(_is_fine, derived))
+        has_witness = by_feature or (is_long and any(_is_rough(each, order) for each in labels))
+        evidence = 1.0 * (counts > 1)
+        if has_witness and not by_feature and any(map(_is_fine, key)):
+            # That twins share a label shows little if nearly all rows have it.
+            others_share = 1 - np.bincount(labels[0], counts)[labels[0]] / counts.sum()
+            evidence *= np.minimum(2 * others_share, 1)
 
         twins = np.zeros(len(counts))
         by_column = []
         for column, neighbours in zip(key, _neighbours(key), strict=True):
-            rows = np.flatnonzero(neighbours)
-            is_label = any(column is each for each in labels)
-            with_value = np.bincount(column, counts if is_label else None)
-            odds = (with_value / (with_value.sum() - with_value))[column[rows]]
-            if is_label and not _is_fine(column):
-                odds *= _LABEL_MARGIN / max(_roughness(column[order]), _LEAST_ROUGHNESS)
+            if labels and column is labels[0] and not _is_fine(column):
+                odds = _odds_of_labels(column, counts, order)
             else:
-                odds = np.minimum(odds, _MOST_ODDS)
-            if has_witness and _is_fine(column):
-                odds *= np.bincount(column)[column[rows]] >= LEAST_REPEATED
-            expected = neighbours[rows] * odds
-            counted = expected if has_witness else np.maximum(expected, _MOST_TWINS)
+                odds = _odds_of_values(column, may_be_continuous=has_witness)
+            rows = np.flatnonzero(neighbours)
+            expected = neighbours[rows] * odds[column[rows]]
+            # With no witness, any neighbour is enough to keep a row from being isolated.
+            counted = expected if has_witness else np.maximum(expected, 1)
             twins[rows] += counted
             single = neighbours[rows] == 1
             by_column.append((rows[single], counted[single], expected[single]))
 
         near_misses = []
         for rows, counted, expected in by_column:
-            otherwise_isolated = twins[rows] - counted < _MOST_TWINS / 1.001
+            otherwise_isolated = twins[rows] - counted < _MOST_TWINS
             near_misses.append((rows[otherwise_isolated], expected[otherwise_isolated]))
-        return cls(counts > 1, twins < _MOST_TWINS, twins, near_misses)
+        return cls(evidence, twins < _MOST_TWINS, twins, near_misses)
 
     def unexplained(self, present: Mask) -> Mask:
         """Return the isolated rows among those present if too many repeat, and otherwise none.
@@ -125,7 +125,7 @@ class Isolation:
         isolated = self.isolated & present
         by_luck = max(twins @ present[rows] for rows, twins in self.near_misses)
         explained = (self.twins @ isolated + by_luck) / 2  # two twins are one distinct row
-        repeated = np.count_nonzero(self.repeated & isolated)
+        repeated = self.repeated @ isolated
         return isolated & (repeated >= _MARGIN * explained + LEAST_REPEATED)
 
 
@@ -209,9 +209,33 @@ def _hashes_at(place: int, column: Codes) -> Hashes:
     return scrambled(np.arange(int(column.max()) + 1, dtype=np.uint64) + (place << 32))[column]
 
 
+def _odds_of_values(column: Codes, *, may_be_continuous: bool) -> NDArray[np.float64]:
+    """Return p / (1 - p) for each of a column's values, where p is its share of the distinct rows.
+
+    A continuous column repeats no value by chance, apart from common ones such as zero.
+    """
+    rows = np.bincount(column)
+    odds = np.minimum(rows / (len(column) - rows), _MOST_ODDS)
+    if may_be_continuous and _is_fine(column):
+        odds[rows < LEAST_REPEATED] = 0
+    return odds
+
+
+def _odds_of_labels(labels: Codes, counts: Counts, order: Counts) -> NDArray[np.float64]:
+    """Return each label's odds, raised by as much as the rows' `order` predicts the labels."""
+    rows = np.bincount(labels, counts)
+    roughness = max(_roughness(labels[order]), _LEAST_ROUGHNESS)
+    return rows / (counts.sum() - rows) * _LABEL_MARGIN / roughness
+
+
 def _is_fine(column: Codes) -> bool:
     """Return whether most distinct rows have a value of their own in the column."""
     return int(column.max()) + 1 > _FINE_SHARE * len(column)
+
+
+def _is_rough(column: Codes, order: Counts) -> bool:
+    """Return whether the rows' order fails to predict the column."""
+    return _roughness(column[order]) > _LEAST_ROUGHNESS
 
 
 def _roughness(column: Codes) -> float:

@@ -54,7 +54,7 @@ def value_hashes(column: Vector) -> Hashes:
 
 def as_numbers(column: Vector) -> np.ndarray | None:
     """Return a column of numbers or times as an array, or None if that could lose something."""
-    dtype = getattr(column, "dtype", np.dtype(object))
+    dtype: Any = getattr(column, "dtype", np.dtype(object))
     dtype = dtype.subtype if hasattr(dtype, "fill_value") else dtype  # sparse
     if isinstance(dtype, np.dtype):
         return None if dtype.kind in "OUSTc" else np.asarray(column)
