@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import jax
 import numpy as np
@@ -22,7 +23,7 @@ def digests_of(data: Mapping[str, Data]) -> Hashes:
     Where most rows differ from each other, they ignore the order, and are of the last 1, 2, ...
     rows and then of the first 1, 2, ... rows. Otherwise there is only one.
     """
-    rows = _mixed(np.sum([_words(str(name), column) for name, column in data.items()], axis=0))
+    rows = _mixed(reduce(np.add, (_words(str(name), column) for name, column in data.items())))
     if 2 * len(np.unique(rows)) > len(rows):
         return np.concatenate([rows[::-1].cumsum(), rows.cumsum()])
     return _mixed(rows + np.arange(len(rows), dtype=np.uint64)).sum(keepdims=True)

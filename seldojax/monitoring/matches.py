@@ -71,7 +71,7 @@ def _follows_one_plan(
 
     def matches(shifted: Sequence[str]) -> tuple[int, int]:
         hashes = batch.row_hashes(columns, shifted)
-        return np.count_nonzero(earlier.counts_of(hashes)), np.count_nonzero(earlier.covers(hashes))
+        return int(np.sum(earlier.counts_of(hashes) > 0)), int(earlier.covers(hashes).sum())
 
     found, covered = matches(())
     for moved_found, moved_covered in map(matches, ([most_varied], batch.predictions)):
