@@ -26,7 +26,8 @@ def digests_of(data: Mapping[str, Data]) -> Hashes:
     rows = _mixed(reduce(np.add, (_words(str(name), column) for name, column in data.items())))
     if 2 * len(np.unique(rows)) > len(rows):
         return np.concatenate([rows[::-1].cumsum(), rows.cumsum()])
-    return _mixed(rows + np.arange(len(rows), dtype=np.uint64)).sum(keepdims=True)
+    placed = np.add(rows, np.arange(len(rows), dtype=np.uint64))
+    return _mixed(placed).sum(keepdims=True)
 
 
 def refuse_format_1_batch(earlier: Sequence[int], digests: Hashes, batch: Batch) -> None:
