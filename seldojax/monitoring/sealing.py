@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 Json = dict[str, Any]
 
-_NONCE_BYTES = 16
-_CHECK = bytes(16)  # it begins the text, and only the right secret gives it back
+_NONCE_BYTES = 12  # as NIST recommends for AES-GCM
 
 
 class WrongSecret(Exception):
@@ -25,7 +26,7 @@ def sealed(content: Mapping[str, object], secret: str | None) -> Json:
     if secret is None:
         return {"plain": json.loads(text)}
     nonce = os.urandom(_NONCE_BYTES)
-    encrypted = _with_key_stream(_CHECK + text.encode(), nonce, secret)
+    encrypted = _cipher(secret).encrypt(nonce, text.encode(), None)
     return {"nonce": nonce.hex(), "encrypted": b64encode(encrypted).decode()}
 
 
@@ -35,17 +36,16 @@ def unsealed(stored: Json, secret: str | None) -> Json:
         return json.loads(json.dumps(stored["plain"]), object_hook=_array_from_json)
     if secret is None:
         raise WrongSecret
-    text = _with_key_stream(b64decode(stored["encrypted"]), bytes.fromhex(stored["nonce"]), secret)
-    if not text.startswith(_CHECK):
-        raise WrongSecret
-    return json.loads(text.removeprefix(_CHECK), object_hook=_array_from_json)
+    nonce = bytes.fromhex(stored["nonce"])
+    try:
+        text = _cipher(secret).decrypt(nonce, b64decode(stored["encrypted"]), None)
+    except InvalidTag as error:
+        raise WrongSecret from error
+    return json.loads(text, object_hook=_array_from_json)
 
 
-def _with_key_stream(data: bytes, nonce: bytes, secret: str) -> bytes:
-    """This encrypts or decrypts, with SHAKE256 (FIPS 202) as a stream cipher."""
-    key = nonce + secret.encode(errors="surrogatepass")
-    stream = hashlib.shake_256(key).digest(len(data))
-    return (np.frombuffer(data, np.uint8) ^ np.frombuffer(stream, np.uint8)).tobytes()
+def _cipher(secret: str) -> AESGCM:
+    return AESGCM(hashlib.sha256(secret.encode(errors="surrogatepass")).digest())
 
 
 def _array_as_json(array: np.ndarray) -> Json:
