@@ -97,7 +97,7 @@ class IntegerProgram:
             if found is None:
                 continue
             # The choices that were made settle those that were not.
-            for at in np.flatnonzero(np.where(self._is_choice, found == 1, self._whole)):
+            for at in np.flatnonzero(np.where(self._is_choice, found == 1, self._whole)).tolist():
                 sides = _sides(box, at, found[at])
                 self._unlisted += [side for side in sides if side.lower[at] <= side.upper[at]]
                 box = _narrowed(box, at, found[at], found[at])

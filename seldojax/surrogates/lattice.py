@@ -10,7 +10,7 @@ def reducing_transform(basis: np.ndarray) -> np.ndarray:
 
     U and its inverse hold whole numbers, so x = U y is whole exactly when y is.
     """
-    triangle = np.linalg.qr(basis, mode="r")
+    triangle = np.linalg.qr(basis).R
     transform = np.eye(len(triangle))
     at = 1
     while at < len(triangle):

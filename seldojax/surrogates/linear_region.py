@@ -34,7 +34,11 @@ class LinearRegion:
     @classmethod
     def of(cls, space: Space, constraints: Sequence[Constraint]) -> "LinearRegion | None":
         """This gives None unless a linear constraint involves a whole number or a choice."""
-        linear = [each for each in constraints if each.matrix is not None]
+        linear = [
+            each
+            for each in constraints
+            if each.matrix is not None and np.isfinite([each.lower, each.upper]).any()
+        ]
         discrete = space.whole & (space.lower < space.upper)
         involved = any(np.any(discrete * each.matrix) for each in linear)
         return cls(space, linear) if involved else None
