@@ -89,7 +89,7 @@ class Isolation:
         is_long = len(counts) > _MOST_LOOKED_UP
         by_feature = is_long and any(_is_rough(each, order) for each in filter(_is_fine, derived))
         has_witness = by_feature or (is_long and any(_is_rough(each, order) for each in labels))
-        evidence = 1.0 * (counts > 1)
+        evidence = (counts > 1).astype(np.float64)
         if has_witness and not by_feature and any(map(_is_fine, key)):
             # That twins share a label shows little if nearly all rows have it.
             others_share = 1 - np.bincount(labels[0], counts)[labels[0]] / counts.sum()
