@@ -156,9 +156,16 @@ def test_a_time_or_a_long_number_tells_single_rows_apart(stamp):
 
 
 def test_a_short_serial_number_is_known_by_never_repeating():
-    rows = [pd.DataFrame({"case": [at], "p": [1]}) for at in range(40)]
+    rows = [pd.DataFrame({"case": [at], "p": [1]}) for at in range(140)]
     with pytest.raises(sj.InputError, match="fed before"):
-        feed([*rows, rows[35]])
+        feed([*rows, rows[135]])
+
+
+@pytest.mark.parametrize("scores", [np.random.default_rng(0).random(8), np.arange(300, 851)])
+def test_single_rows_with_one_of_a_list_of_scores_are_spared(scores):
+    drawn = np.random.default_rng(1).choice(scores, 200)
+    rows = [pd.DataFrame({"score": [each], "p": [int(each > np.median(scores))]}) for each in drawn]
+    assert len(feed(rows).digests) == 2 * len(rows)
 
 
 def test_a_unit_counts_once_whatever_type_holds_it(tmp_path):

@@ -22,8 +22,9 @@ from seldojax.monitoring.sketch import Sketch
 # with a chance of about 1000 / 2**24, or 1 in 17,000. It takes about 30 even 0/1 outcomes.
 _LEAST_BITS = 24
 _LEAST_DIGITS = 9  # a date has 8, and a time or a long number has more
-_LEAST_DISTINCT = 30  # values with no repeat. Whole ages, say, almost always repeat sooner.
-_MOST_FIRST_VALUES = 128
+# A column tells rows apart once it has had this many values with no repeat. Of 1,000 possible
+# values, such as a tree's leaves or credit scores, one repeats sooner with a chance of 99.98%.
+_LEAST_DISTINCT = 128
 
 
 def refuse_same_batch(memory: Memory, batch: Batch) -> None:
@@ -118,10 +119,12 @@ def _tells_rows_apart(memory: Memory, batch: Batch, key: str) -> bool:
         return False
     if len(earlier) >= _LEAST_DISTINCT:
         return True
-    if key in batch.predictions:  # a model of a few discrete columns has a few long scores
+    if key in batch.predictions:
         return False
     column = batch.columns[key]
     first = column.iloc[0] if hasattr(column, "iloc") else next(iter(column))
+    if batch.has_fractions(key):  # A model with a few leaves has a few scores with many decimals.
+        first = np.trunc(float(first))
     return len(re.sub(r"\D", "", str(first)).strip("0")) >= _LEAST_DIGITS
 
 
@@ -135,7 +138,7 @@ def _first_values_after(memory: Memory, batch: Batch) -> dict[str, list[int] | N
         earlier = values.get(key, [])
         if earlier is None:
             continue
-        new = set(batch.cell_hashes(key)[:_MOST_FIRST_VALUES].astype(np.uint32).tolist())
-        kept = sorted([*earlier, *new])[:_MOST_FIRST_VALUES]
+        new = set(batch.cell_hashes(key)[:_LEAST_DISTINCT].astype(np.uint32).tolist())
+        kept = sorted([*earlier, *new])[:_LEAST_DISTINCT]
         values[key] = kept if new.isdisjoint(earlier) else None
     return values
