@@ -40,6 +40,13 @@ def test_the_rows_extremes_are_refused(ends):
     assert share_refused(lambda rng: rng.standard_t(3, 500), ends) > 0.98
 
 
+def test_most_largest_amounts_in_cents_are_refused():
+    def amounts(rng):
+        return rng.lognormal(0, 0.5, 400).round(2)
+
+    assert share_refused(amounts, lambda x: (0, x.max())) > 0.75
+
+
 @pytest.mark.parametrize("digits", [1, 2])
 def test_most_extremes_with_few_digits_are_refused(digits):
     def ends(x):

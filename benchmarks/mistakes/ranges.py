@@ -82,6 +82,10 @@ def figures(trials: int) -> Figures:
         high = round(np.ceil(errors.max() / unit) * unit, digits)
         return certify_errors(errors, MEAN_SQUARE - 0.008, (low, high)).passed
 
+    def largest_amount(rng: Generator) -> bool:
+        amounts = (rng.lognormal(0, 0.5, 500) + 500 * (rng.random(500) < 0.002)).round(2)
+        return certify_errors(amounts, 400, (0, amounts.max())).passed  # The truth is over 500.
+
     def clipped(rng: Generator) -> bool:
         def g_hat(theta: jax.Array, errors: jax.Array) -> jax.Array:
             return jnp.clip(errors**2, 0, 1000) - 1.6  # Its mean is 0.05.
@@ -93,6 +97,7 @@ def figures(trials: int) -> Figures:
         "The same, rounded outwards to 2 decimals": partial(copied, digits=2),
         "The same, rounded outwards to 1 decimal": partial(copied, digits=1),
         "The same, rounded outwards to whole numbers": partial(copied, digits=0),
+        "An `error_range` from 0 to the largest amount in cents": largest_amount,
         "A wide `clip`, with rare large values": clipped,
     }.items():
         yield name, share(trial, trials, if_refused=False)

@@ -10,7 +10,9 @@ only to its last digit, so d1 counts as no less than one unit of that digit. Thi
 such as 0, 1 and 100, and any end that two or more rows reach.
 
 Extremes that were rounded to a few digits, as in (-3.1, 3.4), escape that test. They show in
-another way: the range is lopsided, and each end has only a row or so within its last digit.
+another way: the range is lopsided, and each end has only a row or so within its last digit. And an
+extreme that the data itself has rounded, such as an amount in cents, is an end that is no round
+number and that exactly one row has.
 """
 
 import math
@@ -28,6 +30,7 @@ _LEAST_RATIO = 1e-3
 _MOST_LEVELS = 10
 # Of 500 normal values, more lie within 0.1 of a rounded extreme about 2% of the time.
 _MOST_ROWS_AT_A_ROUNDED_END = 3
+_LEAST_STEPS = 100  # An end that is this many units of its last digit has three digits.
 
 
 def refuse_copied_range(name: str, low: float, high: float, values: ArrayLike) -> None:
@@ -42,7 +45,12 @@ def refuse_copied_range(name: str, low: float, high: float, values: ArrayLike) -
     if len(numbers) <= _MOST_LEVELS:
         return
     ratio = _ratio_at(high, numbers) * _ratio_at(-low, -numbers)
-    copied = ratio < _LEAST_RATIO or _has_rounded_extremes(low, high, numbers)
+    copied = (
+        ratio < _LEAST_RATIO
+        or _has_rounded_extremes(low, high, numbers)
+        or _is_one_rows_value(high, numbers)
+        or _is_one_rows_value(-low, -numbers)
+    )
     if copied and len(np.unique(numbers)) > _MOST_LEVELS:
         raise InputError(
             f"{name} is ({low:g}, {high:g}), which is where these rows' own values end. A range"
@@ -61,7 +69,22 @@ def could_be_copied(low: float, high: float) -> bool:
     if len(ends) < 2:
         return False  # a range with an open end gives no exact bound
     least_ratios = [min(_last_digit(end) / (high - low), 1) for end in ends]
-    return math.prod(least_ratios) < _LEAST_RATIO or _is_lopsided(low, high)
+    has_a_long_end = _is_long(low) or _is_long(high)
+    return math.prod(least_ratios) < _LEAST_RATIO or _is_lopsided(low, high) or has_a_long_end
+
+
+def _is_long(end: float) -> bool:
+    """This says whether a number has three digits or more, and is not round as 255 and 2.25 are."""
+    steps = round(abs(end) / _last_digit(end))
+    return steps > _LEAST_STEPS and end % 5 != 0 and steps % 25 != 0
+
+
+def _is_one_rows_value(end: float, values: np.ndarray) -> bool:
+    """This says whether an upper end is the largest value, and well clear of the next one."""
+    second_largest, largest = np.partition(values, -2)[-2:]
+    is_largest = math.isclose(end, largest, rel_tol=float(np.finfo(np.float32).eps))
+    is_alone = end - second_largest > max(1.5 * _last_digit(end), 1e-4 * abs(end))
+    return is_largest and is_alone and _is_long(end)
 
 
 def _is_lopsided(low: float, high: float) -> bool:
@@ -99,7 +122,8 @@ def _last_digit(end: float) -> float:
         return math.inf
     written = abs(Decimal(repr(float(end)))).normalize()
     unit = _place_value(written)
-    return float(max(unit, _place_value((written + unit).normalize())))
+    unit_of_next = _place_value((written + unit).normalize())
+    return float(unit_of_next if unit_of_next >= 100 * unit else unit)
 
 
 def _place_value(number: Decimal) -> Decimal:
