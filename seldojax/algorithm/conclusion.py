@@ -8,7 +8,6 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 
 from seldojax.algorithm.constraint_bounds import has_ratios
 from seldojax.algorithm.ladder import Ladder, end_deltas, walk
-from seldojax.algorithm.proved import too_wide
 from seldojax.algorithm.result import Report, Result
 from seldojax.algorithm.safety import Evidence, Rules, examine, first_that_holds
 from seldojax.algorithm.spec import Spec
@@ -23,11 +22,9 @@ _LEAST_GROWTH = 2.5  # in rows, over which a fit's chance of a solution rises fr
 
 @compiled
 def rules_for(spec: Spec, ladder: Ladder) -> Rules:
-    assert ladder.scores is not None
-    wide = too_wide(spec, take_rows(ladder.scores.measured, ladder.likeliest))
     if ladder.reverse is None:
-        return Rules(wide)
-    return Rules(wide, end_deltas(spec, ladder.reverse, ladder.share), ladder.reverse)
+        return Rules()
+    return Rules(end_deltas(spec, ladder.reverse, ladder.share), ladder.reverse)
 
 
 @compiled
@@ -88,7 +85,6 @@ def make_report(spec: Spec, evidence: Evidence, rows: ArrayLike) -> Report:
         rows_needed=evidence.estimates,
         labels=(),
         note="",
-        approximated=evidence.approximated,
         exclusive=evidence.exclusive,
     )
     return replace(report, rows_needed=_rows_needed(report, evidence.estimates, 1, 1.5))

@@ -19,7 +19,7 @@ _BISECTIONS = 14
 
 
 def is_exact(spec: Spec, check: Check) -> bool:
-    """Whether the guarantee is exact, unless the candidate rows show a range to be too wide."""
+    """This says whether the guarantee holds for every distribution and number of rows."""
     terms, linear = spec.terms_of(check), check.formula.linear
     if not all(f.alone for term in terms for f in (term.values, term.values.where) if f):
         return False  # one row's value may depend on the others

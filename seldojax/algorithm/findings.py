@@ -60,9 +60,7 @@ class Findings:
     rows_needed: Float[Array, " constraints"]  # roughly, to pass; NaN if more would not help
     labels: tuple[Label, ...] = field(metadata={"static": True})
     note: str = field(metadata={"static": True})
-    # For each constraint: whether a proved range was too wide to use, and whether groups that share
-    # no safety row were taken to be exclusive.
-    approximated: Any = field(default=False, kw_only=True)
+    # For each constraint, whether groups that share no safety row were taken to be exclusive.
     exclusive: Any = field(default=False, kw_only=True)
     broken: Any = field(default=False, kw_only=True)  # each one's lower bound is above zero
     units: int | None = field(default=None, kw_only=True, metadata={"static": True})  # in all
@@ -88,11 +86,8 @@ class Findings:
 
     @property
     def guarantees(self) -> tuple[str, ...]:
-        """For each constraint, "exact" or "approximate". For several runs, the weakest."""
-        exact = np.array([label.exact for label in self.labels])
-        if not isinstance(self.approximated, jax.core.Tracer):
-            exact = (exact & ~np.asarray(self.approximated)).reshape(-1, len(exact)).all(axis=0)
-        return tuple("exact" if each else "approximate" for each in exact)
+        """For each constraint, "exact" or "approximate"."""
+        return tuple("exact" if label.exact else "approximate" for label in self.labels)
 
     @property
     def groups(self) -> tuple[tuple[dict[str, Any], ...], ...]:

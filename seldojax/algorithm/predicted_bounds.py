@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from seldojax.algorithm.constraint_bounds import side_deltas
-from seldojax.algorithm.proved import too_wide, without_wide_ranges
 from seldojax.algorithm.spec import Check, Spec
 from seldojax.bounds import Bound, Support
 from seldojax.bounds.joint import is_termwise
@@ -27,7 +26,7 @@ Sides = Float[Array, "2 terms"]  # distances from each mean, downwards and upwar
 
 
 def needs_skewness(spec: Spec) -> bool:
-    return any(isinstance(t.bound, SkewCorrectedT) for t in without_wide_ranges(spec).terms)
+    return any(isinstance(t.bound, SkewCorrectedT) for t in spec.terms)
 
 
 def make_score(spec: Spec, moments: Moments, skewness: Array, growth: Array, penalty: Any) -> Score:
@@ -38,10 +37,6 @@ def make_score(spec: Spec, moments: Moments, skewness: Array, growth: Array, pen
     utility = jax.tree.map(lambda x: x[0], moments)
     terms, skewness = jax.tree.map(lambda x: x[1:], (moments, skewness))
     width, margin, noise = _predict(spec, terms, skewness, growth)
-    if (wide := too_wide(spec, terms)) is not None:
-        other = _predict(without_wide_ranges(spec), terms, skewness, growth)
-        wide = (spec.owners & wide[:, None]).any(axis=0)
-        width, margin = jax.tree.map(partial(jnp.where, wide), other[:2], (width, margin))
     # An empty group is not the point's fault, and a later point may select some rows.
     cost = jnp.where(
         jnp.all(jnp.isfinite(terms.mean) | (terms.count == 0)), penalty - utility.mean, jnp.nan

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool
 
-from seldojax.algorithm.proved import without_wide_ranges
 from seldojax.algorithm.safety import Evidence
 from seldojax.algorithm.spec import Check, Spec
 from seldojax.algorithm.status import Status
@@ -28,8 +27,7 @@ def shown_broken(
     broken = (evidence.statuses == int(Status.TEST_FAILED)) & (evidence.estimates > 0)
     two_sided = np.array([check.joint and not check.one_sided for check in spec.checks])
     for at in np.flatnonzero(broken & ~two_sided):
-        tested = without_wide_ranges(spec) if evidence.approximated[at] else spec
-        broken[at] = _lower_bound(tested, spec.checks[at], evidence) > 0
+        broken[at] = _lower_bound(spec, spec.checks[at], evidence) > 0
     if (broken & two_sided).any():
         reverse = examine(replace(spec, checks=tuple(map(opposite, spec.checks))))
         broken &= ~two_sided | (spec.owners & np.asarray(reverse.passes)).any(axis=1)

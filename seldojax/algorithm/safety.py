@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from seldojax.algorithm.constraint_bounds import taken_as_exclusive, upper_bounds
-from seldojax.algorithm.proved import without_wide_ranges
 from seldojax.algorithm.spec import Check, Spec, Term
 from seldojax.algorithm.status import Status
 from seldojax.bounds import Betting, ClopperPearson, Sample, SkewCorrectedT, StudentT
@@ -32,7 +31,6 @@ class Evidence(NamedTuple):
     statuses: Int[Array, " constraints"]
     upper_bounds: Float[Array, " constraints"]
     estimates: Float[Array, " constraints"]
-    approximated: Bool[Array, " constraints"]  # a proved range was too wide to use
     exclusive: Bool[Array, " constraints"]  # it speaks only of rows in one of its groups
     passes: Bool[Array, " inequalities"]
     moments: Moments  # of each term
@@ -42,37 +40,14 @@ class Evidence(NamedTuple):
 class Rules(NamedTuple):
     """What the candidate rows decided about the test."""
 
-    wide: Bool[Array, " constraints"] | None = None  # they do without their wide proved ranges
     deltas: Any = None  # of each constraint, for the two ends of a ladder
     reverse: Any = None  # the inequalities that get the second
 
 
 def examine(
-    spec: Spec,
-    theta: Theta,
-    rows: Rows,
-    rules: Rules,
-    *,
-    start: ArrayLike | None = None,
-    on_scale: bool = True,
+    spec: Spec, theta: Theta, rows: Rows, rules: Rules, *, on_scale: bool = True
 ) -> Evidence:
-    """The wide constraints are tested on the rows from `start` on, if earlier ones chose them."""
-    exact = _examine(spec, theta, rows, rules, on_scale)
-    if rules.wide is None:
-        return exact
-    rows = rows if start is None else replace(rows, start=jnp.asarray(start))
-    other = _examine(without_wide_ranges(spec), theta, rows, rules, on_scale)
-    of_inequalities, of_terms = (
-        jnp.repeat(rules.wide, np.array([len(getattr(check, part)) for check in spec.checks]))
-        for part in ("inequalities", "slots")
-    )
-    chosen = jax.tree.map(partial(jnp.where, rules.wide), other[:-3], exact[:-3])
-    passes = jnp.where(of_inequalities, other.passes, exact.passes)
-    moments = jax.tree.map(partial(jnp.where, of_terms), other[-2:], exact[-2:])
-    return Evidence._make([*chosen, passes, *moments])._replace(approximated=rules.wide)
-
-
-def _examine(spec: Spec, theta: Theta, rows: Rows, rules: Rules, on_scale: bool) -> Evidence:
+    """This tests one theta on the safety rows. Unless `on_scale`, a ratio's bound is only a sign."""
     functions = [replace(term.values, statistic=None) for term in spec.terms]
     read_all = jax.jit(lambda batch: read_together(functions, theta, batch, strictly=True))
 
@@ -123,10 +98,7 @@ def _examine(spec: Spec, theta: Theta, rows: Rows, rules: Rules, on_scale: bool)
         verdict = _verdict(spec, check, bounds, finite_theta, *own)
         found.append((*verdict, taken_as_exclusive(spec, check, own_samples)))
     statuses, bounds, passes, exclusive = map(jnp.hstack, zip(*found, strict=True))
-    approximated = jnp.zeros_like(exclusive)
-    return Evidence(
-        statuses, bounds, spec.g(moments.mean), approximated, exclusive, passes, moments, skewness
-    )
+    return Evidence(statuses, bounds, spec.g(moments.mean), exclusive, passes, moments, skewness)
 
 
 def _one_row_per_unit(terms: Sequence[Term], read: Read, rows: Rows) -> Rows:

@@ -37,7 +37,6 @@ class Term:
     values: RowFunction
     stand_in: RowFunction | None  # what gives the gradient search its slopes
     support: Support  # as declared, or as its code proves
-    declared: Support | None  # if the proved one may be too wide to be of use
     pinned_bound: Any = field(metadata=STATIC)
 
     @property
@@ -181,10 +180,10 @@ def make_spec(
         if support.bounded and not measure.support.bounded:
             values = replace(values, proved=ProvedEnds(support.low, support.high, support.binary))
         if measure.statistic is None:
-            return Term(values, smooth, support, None, bound)
+            return Term(values, smooth, support, bound)
         # The t bound on its influence values predicts the test.
         smooth = smooth and smooth.of_statistic(measure.statistic)
-        return Term(values.of_statistic(measure.statistic), smooth, support, None, SkewCorrectedT())
+        return Term(values.of_statistic(measure.statistic), smooth, support, SkewCorrectedT())
 
     checks = _checks(constraints, deltas, method)
     terms = [

@@ -232,7 +232,7 @@ class SafetyRows:
         )
         # Rules like the ladder's, so that one program serves both.
         ends = np.full((len(spec.checks), 2), 0.5), np.zeros_like(spec.offsets, bool)
-        self._rules = Rules(None, *ends) if spec.ladder else Rules()
+        self._rules = Rules(*ends) if spec.ladder else Rules()
 
     def start_compiling(self) -> None:
         """The test's program does not depend on the search, so it can compile during it."""

@@ -46,6 +46,7 @@ def to_plain(value: Any) -> Any:
 def from_plain(value: Any) -> Any:
     value = _each(from_plain, value)
     if type(value) is dict and _KIND in value:
+        value.pop("approximated", None)  # A result had it in format 2. No estimator's was true.
         return _CLASSES[value.pop(_KIND)](**value)
     return value
 

@@ -17,7 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from seldojax.tracing.pinning import Pinned, pin  # noqa: F401
+from seldojax.tracing.pinning import Pinned
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
 _LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])

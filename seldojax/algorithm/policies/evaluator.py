@@ -133,7 +133,6 @@ def _test(
             bounds,
             spec.g(measured.mean),
             never,
-            never,
             passes,
             measured,
             jnp.zeros_like(measured.sd),
