@@ -22,8 +22,8 @@ def refuse_ranges_from_values(constraints: Sequence[Constraint], theta: Theta, d
         values = declared.values(to_device(theta), rows)
         selected = True if declared.where is None else declared.where(to_device(theta), rows)
         if not is_traced(values, selected):
-            values = np.where(np.asarray(selected) != 0, values, np.nan)
-            refuse_copied_range(declared.name, declared.low, declared.high, values)
+            counted = np.where(np.asarray(selected) != 0, values, np.nan)
+            refuse_copied_range(declared.name, declared.low, declared.high, counted)
     refuse_ranges_from_columns(constraints, data)
 
 
