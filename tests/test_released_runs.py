@@ -73,15 +73,21 @@ def watch(name, batch, state):
 
 
 @pytest.mark.parametrize("name", ["linear", "randomised", "units"])
-def test_the_monitor_command_takes_only_new_batches(name, tmp_path):
+def test_the_monitor_command_takes_one_more_batch(name, tmp_path):
     state = copied(SAMPLES / "monitors" / f"command_{name}.json", tmp_path)
-    repeated = watch(name, 0, state)
-    assert repeated.status == 2
-    assert "before" in repeated.err
     ended = watch(name, STORED_BATCHES, state)
     assert ended.status == 0, ended.err
     expected = REPORTS["command"][name]["next"]
     assert_goes_on(json.loads(ended.out), expected, with_units=name == "units")
+
+
+@pytest.mark.parametrize("name", ["linear", "units"])
+def test_the_monitor_command_refuses_a_batch_that_the_release_counted(name, tmp_path):
+    """The randomised model is left out, as its stored digests depend on a processor's rounding."""
+    state = copied(SAMPLES / "monitors" / f"command_{name}.json", tmp_path)
+    repeated = watch(name, 0, state)
+    assert repeated.status == 2
+    assert "before" in repeated.err
 
 
 def test_a_state_that_missed_a_group_keeps_its_other_constraint(tmp_path):
@@ -158,7 +164,7 @@ def test_an_unfinished_folder_of_a_revised_algorithm_is_refused_and_untouched(ki
 @pytest.mark.usefixtures("no_figures")
 @pytest.mark.parametrize("kind", [kind for kind in code.SWEEPS if kind not in REVISED])
 def test_an_unfinished_folder_is_finished_as_the_release_finished_it(kind, tmp_path):
-    folder, repeat = opened("unfinished", kind, tmp_path)
+    _, repeat = opened("unfinished", kind, tmp_path)
     lines = []
     table = repeat(log=lines.append)
     assert f"Found {BLOCK} of {TRIALS} trials finished" in lines
