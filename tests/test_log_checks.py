@@ -96,6 +96,27 @@ def test_a_column_after_the_action_is_read_only_if_something_says_that_it_came_b
         check(uneven.assign(p=shares), probability="p")
 
 
+@pytest.mark.parametrize("name", ["probation", "high_cost_patient", "open_wound", "mail_cost"])
+@pytest.mark.parametrize("treated_if_mild", [0, 0.2])
+def test_no_cause_of_the_action_is_passed_over_for_its_name_or_its_values(name, treated_if_mild):
+    rng = np.random.default_rng(0)
+    severe = rng.integers(2, size=ROWS + 1)
+    arm = coin(rng, np.where(severe, 0.8, treated_if_mild))
+    frame = pd.DataFrame({name: severe, "arm": arm, "sale": coin(rng, 0.8 - 0.5 * severe)})
+    with pytest.raises(sj.InputError, match=f"With column '{name}'"):
+        check(frame.assign(p=np.where(arm, arm.mean(), 1 - arm.mean())), probability="p")
+
+
+@pytest.mark.parametrize("held_out", [0.02, 0.03, 0.12, 0.33])
+def test_a_planned_holdout_is_not_taken_for_the_actions_shares(held_out):
+    rng = np.random.default_rng(0)
+    for arm in (rng.random(20_000) > held_out, rng.permutation(20_000) >= 20_000 * held_out):
+        sessions = rng.poisson(1 + 3 * arm)
+        frame = pd.DataFrame({"arm": arm, "sale": coin(rng, 0.1 + 0.05 * sessions)})
+        frame = frame.assign(sessions=sessions, p=np.where(arm, 1 - held_out, held_out))
+        assert check(frame, probability="p")
+
+
 def test_context_overrides_the_guess():
     frame = confounded(lambda x: x.a)[0]
     for context in ([], ["b"], "c"):
@@ -137,7 +158,7 @@ def test_columns_that_follow_the_action_do_not_get_honest_logs_refused(first):
         "next_a": frame["a"] + interest,
     }
     frame = frame.assign(**(after | own if first else own | after))
-    assert "column" not in check(frame, ["a"], probability="p")
+    assert "column 'DwellSeconds'" in check(frame, ["a"], probability="p")
     assert "column 'interest'" in check(frame.assign(interest=interest), probability="p")
 
 
@@ -247,6 +268,13 @@ def test_round_numbers_and_full_ones_cost_nothing(logged):
     assert rounding_errors(np.array(logged, np.float32)) is None
 
 
+@pytest.mark.parametrize("floor", [0.001, 0.005])
+def test_a_floor_or_an_edited_cell_does_not_hide_the_rounding(floor):
+    logged = np.random.default_rng(0).beta(0.3, 0.3, 1000).round(2).clip(floor, 1 - floor)
+    logged[0] = 1 / 3
+    np.testing.assert_allclose(rounding_errors(logged), 0.005)
+
+
 def rare_arm(rows):
     """Arm 1 has a chance of 0.014, which is saved as 0.01. Either arm sells 6 times in 10."""
     rng = np.random.default_rng(0)
@@ -256,7 +284,9 @@ def rare_arm(rows):
 
 @pytest.mark.slow
 def test_rounded_probabilities_give_a_valid_bound_unless_they_are_called_exact(tmp_path):
-    rare_arm(12_000).to_csv(path := tmp_path / "logs.csv", index=False)
+    frame = rare_arm(12_000)
+    frame.loc[0, ["arm", "sale", "p"]] = [1, 1, 0.004]  # this probability may have been 0
+    frame.to_csv(path := tmp_path / "logs.csv", index=False)
     line = f"certify-policy {path} --policy new_{{action}} --probability p --action arm --json"
     line += " --reward sale --reward-range 0 1 --constraint J>=0.61"
     allowed, exact = (
@@ -377,6 +407,8 @@ def test_qsa_makes_the_same_checks_of_padded_episodes():
         fit(padded(frame.assign(arm=by_cell), 12))
     with pytest.raises(sj.InputError, match="copies"):
         fit(padded(drawn_again(frame, 12, 400), 12))
+    with pytest.raises(sj.InputError, match="copies"):
+        fit(padded(walks(0, 2000, 12), 12), safety_data=padded(walks(0, 2000, 12)[:360], 12))
     paid = np.random.default_rng(0).normal(size=(400, 12)).astype("float32")
     with pytest.raises(sj.InputError, match="The reward's range is"):
         fit(padded(frame, 12) | {"reward": paid}, reward_range=(paid.min(), paid.max()))

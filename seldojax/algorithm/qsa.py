@@ -148,7 +148,8 @@ def qsa(
         refuse_ranges_from_columns(constraints, data)
     on_logs = ""
     if isinstance(evaluator, OffPolicy):
-        on_logs = check_episodes(evaluator, table, constraints, unit, units)
+        first_tested = 0 if safety_data is None else sizes[0]
+        on_logs = check_episodes(evaluator, table, constraints, unit, units, first_tested)
     else:
         require_independent_data(
             table,

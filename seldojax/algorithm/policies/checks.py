@@ -95,11 +95,12 @@ def check_episodes(
     constraints: Sequence[Constraint],
     unit: object,
     units: Units | None,
+    first_tested: int = 0,
 ) -> str:
     """Raise an error if the padded episodes of `qsa` would void the promise, or else give a note.
 
-    `data` is as the user gave it, and `units` is what `read_units` made of `unit`. Traced episodes
-    cannot be checked.
+    `data` is as the user gave it, and `units` is what `read_units` made of `unit`. With
+    `safety_data`, its episodes begin at `first_tested`. Traced episodes cannot be checked.
     """
     if is_traced(evaluator.episodes):
         return ""
@@ -127,10 +128,11 @@ def check_episodes(
             label="reward",
             subsets=lambda: groups,
             what="episodes",
+            first_tested=first_tested,
         )
         if not spec.rewards.one_step:
             states = row_hashes([np.zeros(len(features)), features])  # there may be no features
-            refuse_copied_episodes(steps, length, actions, states, units)
+            refuse_copied_episodes(steps, length, actions, states, units, first_tested)
     known = {f"feature {at} (counting from 0)": column for at, column in enumerate(features.T)}
     for at, member in enumerate(episodes.member.T[1:], 1):
         known[f"group number {at} of the constraints"] = np.repeat(member, length)

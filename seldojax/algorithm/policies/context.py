@@ -19,15 +19,17 @@ from seldojax.algorithm.policies.logs import Logs
 from seldojax.constraints.column import read_column
 from seldojax.data.names import words_in
 
-# The starts of words that name an outcome, a property of the chosen action, or a part of its draw.
+# Words for an outcome, a property of the chosen action, or a part of its draw. Those of the second
+# kind count only at the end of a name: `mail_cost` is an outcome, and `high_cost_patient` is not.
 _FOLLOWS_THE_ACTION = re.compile(
-    r"\b(next|after|post\b|final|future|later|follow|outcome|result|reward|return|success|respon"
-    r"|click|open|visit(ed)?\b|conver|purchas|bought|revenue|profit|spend|cost|dwell|duration"
-    r"|length|done|termina|chosen|selected|shown|action|arm\b|item|product\b|offer|variant"
-    r"|prob|propensit|explor|random)"
+    r"\b(next|after|post|final|future|later|follow ?up|outcome|reward|revenue|dwell|clicked|opened"
+    r"|converted|purchased|bought|responded|chosen|selected|shown|item|offer|variant|propensity)\b"
+    r"|\b(result|return|success|response|click|open|visit|visited|conversion|purchase|profit|spend"
+    r"|cost|duration|length|done|terminal|terminated|action|arm|product|prob|probability|explore"
+    r"|explored|random)s?$"
 )
 # Words for the past, which outweigh those, and words for what a person or a case is like.
-_EARLIER = re.compile(r"\b(pre\b|prev|prior|past|last|before|baseline|histor)")
+_EARLIER = re.compile(r"\b(pre|prev|previous|prior|past|last|before|baseline|history|historical)\b")
 _TRAIT = re.compile(
     r"\b(age|sex|gender|race|ethnicity|country|region|city|language|education|married|device"
     r"|platform|browser|tenure|recency|weekday|feature|covariate|context|x \d+)\b"
@@ -36,6 +38,7 @@ _LEAST_STEPS = 20  # of an action, to call a column constant under it
 _SAMPLED_ROWS = 1000  # that show whether a column is an identifier
 _MOST_STEPS = 2**17  # on which a column is compared with the rewards; this limits the time
 _LARGEST_DENOMINATOR = 20  # of the shares of a planned allocation, such as 2 : 1
+_CLOSE = 0.01  # standard errors. Right probabilities are this near the shares in under 1% of logs.
 
 
 class Guess(NamedTuple):
@@ -45,7 +48,7 @@ class Guess(NamedTuple):
     """
 
     before: dict[str, np.ndarray]  # probably known before the action
-    unknown: dict[str, np.ndarray]  # nothing shows when they were known
+    unknown: dict[str, np.ndarray]  # they seem to follow it, or nothing shows when they were known
 
 
 def guess_context(logs: Logs, known: Mapping[str, np.ndarray], excluded: set[str]) -> Guess:
@@ -55,10 +58,10 @@ def guess_context(logs: Logs, known: Mapping[str, np.ndarray], excluded: set[str
     sampled = {}
     for key in logs.source:
         name = str(key)
-        if name in known or name in excluded or _is_named_like_an_outcome(name):
+        if name in known or name in excluded:
             continue
         values = numbers_of(name, logs.source[key])
-        if values is not None and not _is_set_by_an_action(values[logs.rows[some]], action):
+        if values is not None:
             sampled[key] = values[logs.rows[some]]
     guess = Guess({}, {})
     if not sampled:
@@ -71,7 +74,11 @@ def guess_context(logs: Logs, known: Mapping[str, np.ndarray], excluded: set[str
     for key in compress(sampled, go_with(columns, outcomes, action, tested=len(sampled))):
         name = str(key)
         named = _EARLIER.search(words_in(name)) or _TRAIT.search(words_in(name))
-        kind = guess.before if named or suspected or name in earlier else guess.unknown
+        if _is_named_like_an_outcome(name) or _is_set_by_an_action(sampled[key], action):
+            came_before = suspected and name in earlier
+        else:
+            came_before = suspected or name in earlier or bool(named)
+        kind = guess.before if came_before else guess.unknown
         values = numbers_of(name, logs.source[key])  # read again, so as not to hold every column
         assert values is not None
         kind[name] = values[logs.rows]
@@ -97,10 +104,11 @@ def _are_the_actions_shares(logs: Logs) -> bool:
         return False
     shares = np.bincount(steps.action, minlength=len(logs.actions)) / len(steps.action)
     expected = shares if steps.logged.ndim == 2 else shares[steps.action]
-    error = 0 if steps.rounding is None else steps.rounding
-    if np.any(abs(steps.logged - expected) > error + 1e-6):
+    standard_error = np.sqrt(expected * (1 - expected) / len(steps.action))
+    if np.any(abs(steps.logged - expected) > _CLOSE * standard_error):
         return False
-    multiples = np.arange(1, _LARGEST_DENOMINATOR + 1)[:, None] * np.unique(steps.logged)
+    denominators = np.r_[1 : _LARGEST_DENOMINATOR + 1, 100]  # whole percentages are planned too
+    multiples = denominators[:, None] * np.unique(steps.logged)
     return not np.isclose(multiples, multiples.round()).all(axis=1).any()
 
 

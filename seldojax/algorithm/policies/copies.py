@@ -43,6 +43,7 @@ def refuse_copied_starts(
     label: str,
     subsets: Subsets,
     what: str,
+    first_tested: int = 0,
 ) -> None:
     """Raise an error if the episodes' first steps, which should be independent, are copies.
 
@@ -54,10 +55,18 @@ def refuse_copied_starts(
         before: the names of those that probably precede the action.
         starts, actions: the same steps, and the number of actions.
         taken: the name of the action's column.
-        units, label, subsets, what: as in `refuse_copies`.
+        units, label, subsets, what, first_tested: as in `refuse_copies`.
     """
     try:
-        refuse_copies(columns, advice=ADVICE, units=units, label=label, subsets=subsets, what=what)
+        refuse_copies(
+            columns,
+            advice=ADVICE,
+            units=units,
+            label=label,
+            subsets=subsets,
+            what=what,
+            first_tested=first_tested,
+        )
     except InputError:
         hashes = {}
         for name, column in columns.items():
@@ -82,20 +91,24 @@ def refuse_copied_episodes(
     actions: int,
     states: Hashes,
     units: Units | None,
+    first_tested: int = 0,
 ) -> None:
     """Raise an error if too many episodes are equal for chance, and enough of them to matter.
 
     `states` stand for what was known before each action. Copies within one unit are harmless.
+    The episodes before `first_tested` only select a policy, so they may copy each other.
     """
+    first_tested_step = length[:first_tested].sum()
     order, length = shuffled_steps(steps, length, units)
     time = times_of(length)
     action = steps.action[order]
     before = combined(value_hashes(time), states[order])
     whole_step = combined(before, row_hashes([action, steps.rewards[order]]))
-    counts = np.unique(np.add.reduceat(whole_step, np.flatnonzero(time == 0)), return_counts=True)[
-        1
-    ]
-    if counts @ counts <= TOLERATED_DESIGN_EFFECT * len(length):
+    first = np.flatnonzero(time == 0)
+    courses = np.add.reduceat(whole_step, first)
+    _, kinds, counts = np.unique(courses, return_inverse=True, return_counts=True)
+    tested = kinds[order[first] >= first_tested_step]
+    if counts[tested].sum() <= TOLERATED_DESIGN_EFFECT * len(tested):
         return
     earlier_steps = np.cumsum(whole_step) - whole_step  # sums of hashes wrap around
     history = combined(earlier_steps - np.repeat(earlier_steps[time == 0], length), before)

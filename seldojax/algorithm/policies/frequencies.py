@@ -37,7 +37,8 @@ def require_consistent(
     # Bets that the mean is above 1, and bets that it is below. Neither can lose everything.
     taken = np.arange(count) if logged is None else action  # then an action's steps all gain alike
     least = _inverses(taken, None if logged is None else logged + error, count)[0]
-    most, largest = _inverses(taken, None if logged is None else logged - error, count)
+    lowest = None if logged is None else np.maximum(logged - error, logged / 2)  # still positive
+    most, largest = _inverses(taken, lowest, count)
     bets = [(np.full(count, bet), 1 + _TOLERANCE) for bet in _BETS]
     bets += [(-bet / largest, 1 - _TOLERANCE) for bet in _BETS]
     gains = []

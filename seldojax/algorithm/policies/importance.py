@@ -74,7 +74,9 @@ def _extreme_ratios(spec: PolicySpec, point: Array, steps: Steps) -> tuple[Array
     most_probable = steps._replace(logged=jnp.minimum(steps.logged + steps.rounding, 1))
     least_probable = steps._replace(logged=jnp.maximum(steps.logged - steps.rounding, 0))
     new = spec.probabilities(point, steps)
-    return _ratios_of(new, most_probable)[0], *_ratios_of(new, least_probable)
+    most, largest = _ratios_of(new, least_probable)
+    # Where a probability may be 0, the largest ratio is infinite, so nothing is staked.
+    return _ratios_of(new, most_probable)[0], jnp.where(jnp.isinf(largest), 1, most), largest
 
 
 def sample(

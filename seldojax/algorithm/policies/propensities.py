@@ -15,6 +15,7 @@ from seldojax.data.split import Units
 from seldojax.errors import InputError
 
 _MOST_ACTIONS_READ = 8  # with more, only a policy's likeliest action and its probability are read
+_MOST_NAMED = 8  # columns, in a report
 _VOIDS = (
     "Wrong probabilities void the promise. Give those with which the logging policy really drew"
     " its actions: the actions' overall shares, or a regression's estimates, cannot stand in."
@@ -90,9 +91,12 @@ def require_right_probabilities(
             " columns that are known before it, or pass context=[] if there are none."
         )
     cause = _cause(weigh(doubtful, None), doubtful)
+    more = len(doubtful) - _MOST_NAMED
+    names = ", ".join(list(doubtful)[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
     return (
-        f"{cause} That column is taken to follow the action. If it was known before, they are wrong"
-        " and there is no promise; to check, name it in context= or --context."
+        f"{cause} These are taken to follow the action: {names}. If one was known before it, the"
+        " probabilities may be wrong and there is no promise; to check, name it in context= or"
+        " --context."
     )
 
 

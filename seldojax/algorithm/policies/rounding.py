@@ -6,7 +6,7 @@ exact test stays valid if it is told the most by which each probability may be w
 """
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 # Beyond these numbers of digits, a float32 cannot show whether a value was rounded.
 _MOST_DECIMALS = 5
@@ -15,6 +15,7 @@ _LEAST_SIGNIFICANT_DIGITS = 2  # so 0.8 beside 0.02 is taken as 0.80
 _FLOAT32_ERROR = 1.2e-7  # its epsilon
 # A design that uses this many of 0.1, 0.2, ..., 1 is less likely than a rounding to one decimal.
 _MANY_TENTHS = 8
+_MOST_EXCEPTIONS = 0.01  # the share of cells that may have been edited or filled in after rounding
 
 Probabilities = Float[np.ndarray, "steps ..."]
 
@@ -32,10 +33,10 @@ def rounding_errors(logged: Probabilities | None) -> Probabilities | None:
     """
     if logged is None or (logged.ndim == 2 and np.ptp(logged) == 0):
         return None
-    values = np.unique(logged[logged > 0]).astype(float)
-    decimals = _count_decimals(values, _MOST_DECIMALS)
-    if decimals is not None and _are_round_numbers(values, decimals):
-        return None
+    values, counts = np.unique(logged[logged > 0].astype(float), return_counts=True)
+    decimals = _rounded_to(values, counts)
+    if decimals is None and _count_decimals(values, _MOST_DECIMALS) is not None:
+        return None  # they are round numbers
     # Either kind of rounding may explain the values, so the larger of the two errors is allowed.
     digits = _count_decimals(values / _next_power_of_ten(values), _MOST_SIGNIFICANT_DIGITS)
     if decimals is None and digits is None:
@@ -58,24 +59,43 @@ def describe_rounding(errors: Probabilities) -> str:
     )
 
 
+def _rounded_to(values: np.ndarray, counts: np.ndarray) -> int | None:
+    """Return the fewest decimals to which these sorted values seem to be rounded, if any.
+
+    A few may have more digits, and so may a floor or a ceiling that replaced a rounded 0 or 1.
+    """
+    for decimals in range(1, _MOST_DECIMALS + 1):
+        step = 10.0**-decimals
+        fits = _are_multiples(values, step)
+        clipped = np.zeros(len(values), bool)
+        clipped[0] = values[0] < step
+        clipped[-1] |= values[-1] > 1 - step
+        nearly_all = counts[~fits & ~clipped].sum() <= _MOST_EXCEPTIONS * counts.sum()
+        if fits.any() and nearly_all and not _are_round_numbers(values[fits], decimals):
+            return decimals
+        if fits.all():
+            break
+    return None
+
+
 def _count_decimals(values: np.ndarray, most: int) -> int | None:
     """Return the fewest decimals that write all these positive values, if `most` are enough."""
     for decimals in range(1, most + 1):
-        if _are_multiples(values, 10.0**-decimals):
+        if _are_multiples(values, 10.0**-decimals).all():
             return decimals
     return None
 
 
-def _are_multiples(values: np.ndarray, step: float) -> bool:
+def _are_multiples(values: np.ndarray, step: float) -> Bool[np.ndarray, " values"]:
     multiples = np.round(values / step)
-    return bool(np.all((multiples > 0) & (abs(values - multiples * step) <= _FLOAT32_ERROR)))
+    return (multiples > 0) & (abs(values - multiples * step) <= _FLOAT32_ERROR)
 
 
 def _are_round_numbers(values: np.ndarray, decimals: int) -> bool:
     """Say whether all the values end in 0 or 5, which rounded ones seldom do."""
     if decimals == 1:
         return len(values) < _MANY_TENTHS
-    return _are_multiples(values, 5 * 10.0**-decimals)
+    return bool(_are_multiples(values, 5 * 10.0**-decimals).all())
 
 
 def _next_power_of_ten(values: np.ndarray) -> np.ndarray:
