@@ -1,6 +1,7 @@
 """Copied rows, and honest tables whose rows are equal by chance."""
 
 import hashlib
+from contextlib import nullcontext
 from decimal import Decimal
 
 import jax
@@ -10,6 +11,7 @@ import pytest
 from released_commands import seldojax as command
 
 import seldojax as sj
+from seldojax.algorithm.independence import require_independent
 from seldojax.data.copies import refuse_copies
 from seldojax.data.hashing import row_hashes, value_hashes
 from seldojax.estimators import SeldonianClassifier
@@ -116,6 +118,105 @@ def test_public_tables_are_accepted_until_they_are_resampled(data_folder, name, 
     table = (pd.read_csv if name.endswith("csv") else pd.read_parquet)(data_folder / name)
     assert not is_refused(table, label)
     assert is_refused(table.sample(frac=1, replace=True, random_state=0), label)
+
+
+def coarse(seed, rows=1200):
+    rng = np.random.default_rng(seed)
+    table = draws(seed, rows=rows)[["y"]].assign(p=rng.integers(2, size=rows))
+    return table, rng.choice(10**7, rows, replace=False)
+
+
+KEPT = {
+    "application_id": lambda numbers: [f"A{number}" for number in numbers],
+    "widget_id": lambda numbers: np.where(numbers % 20, numbers, np.nan),
+    "created_at": lambda numbers: pd.to_datetime(numbers, unit="s"),
+}
+
+
+@pytest.mark.parametrize("name", KEPT)
+@pytest.mark.parametrize("how", COPIED)
+def test_a_stamp_that_copies_keep_shows_them_among_coarse_columns(name, how):
+    table, numbers = coarse(0)
+    table[name] = KEPT[name](numbers)
+    copied = COPIED[how](table)
+    assert not is_refused(table)
+    assert is_refused(copied.assign(batch=np.arange(len(copied)) // 3))
+    assert not is_refused(copied, units=copied.index.to_numpy())
+
+
+def test_a_records_identifier_shows_copies_with_no_label_and_in_the_index():
+    table, numbers = coarse(0)
+    copied = oversampled(table.assign(claim_id=numbers)).drop(columns="y")
+    for each in (copied, copied.set_index("claim_id")):
+        with pytest.raises(sj.InputError, match="equal, even in 'claim_id', than chance"):
+            sj.certify(each, "PR <= 0.9", task="classification", prediction="p")
+
+
+@pytest.mark.parametrize("rate", [0.002, 0.02, 0.3])
+@pytest.mark.parametrize("name", ["date", "product_id", "order_id"])
+def test_a_stamp_that_rows_honestly_share_is_accepted(name, rate):
+    rng = np.random.default_rng(0)
+    for shared in (rng.integers(700, size=3000), np.arange(3000) // 3):
+        # A day or a product may fix the decision, whereas each line of an order gets its own.
+        decided = rng.random(3000) < rate if name == "order_id" else shared % 2
+        table = pd.DataFrame({name: shared, "p": decided, "y": rng.random(3000) < rate})
+        assert not is_refused(table)
+
+
+@pytest.mark.parametrize("positives", [3, 7])
+def test_a_few_rows_that_make_up_a_class_or_a_measure_are_refused(positives):
+    table = draws(0).assign(y=np.arange(1200) < positives)
+    copied = pd.concat([table, table[:positives].sample(900, replace=True, random_state=0)])
+    assert is_refused(copied)
+    assert is_refused(copied.assign(order_id=np.arange(len(copied))))
+    assert is_refused(copied, None, subsets=lambda: [("TPR", copied["y"].to_numpy())])
+
+
+def looked_up(seed, rows=2000):
+    entries = draws(seed, rows=500).drop(columns="y")
+    return entries.sample(rows, replace=True, random_state=seed, ignore_index=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "is_trusted"),
+    [
+        ("order_id", 0, True),
+        ("PatientID", 1, True),
+        ("id", 7000, True),
+        ("id", 0, False),
+        ("record_id", 1, False),
+        ("row_id", 7000, False),
+    ],
+)
+def test_an_identifier_without_ties_spares_rows_that_are_looked_up(name, first, is_trusted):
+    table = looked_up(0).assign(**{name: first + np.arange(2000)})
+    for each in (table, table.set_index(name)):
+        outcome = nullcontext() if is_trusted else pytest.raises(sj.InputError, match="are copies")
+        with outcome:
+            require_independent([each], None, None, tuple)
+
+
+@pytest.mark.parametrize("how", COPIED)
+def test_a_new_identifier_does_not_hide_copied_labels(how):
+    table = COPIED[how](draws(0))
+    assert is_refused(table.assign(order_id=np.arange(len(table))))
+
+
+def test_rounded_features_that_are_looked_up_are_accepted_with_a_rare_label():
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        days = pd.DataFrame(rng.normal(20, 10, (730, 2)).round(1)).add_prefix("x")
+        table = days.sample(4000, replace=True, random_state=seed)
+        assert not is_refused(table.assign(y=rng.random(4000) < 0.01))
+
+
+def test_filled_blanks_are_accepted_while_they_are_a_minority_with_no_copied_label():
+    table = draws(0, rows=3000)
+    means = table[:30].sample(700, replace=True, random_state=0)
+    filled = pd.concat([table[30:], means], ignore_index=True)
+    assert not is_refused(filled.drop(columns="y"), None)
+    assert is_refused(filled.drop(columns="y"), None, subsets=lambda: [("PR", filled.index > 2700)])
+    assert is_refused(filled)
 
 
 def test_a_few_copies_matter_only_in_the_rows_that_they_are_among():

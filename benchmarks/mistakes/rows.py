@@ -86,6 +86,29 @@ def copies_pass(change: Change, discrete: bool, rng: Generator) -> bool:
     return passes(change(decisions(rng, discrete=discrete), rng))
 
 
+def stamps_pass(name: str, rng: Generator) -> bool:
+    """Oversample a table that has only labels, decisions and a stamp, which the copies keep."""
+    table = decisions(rng)[["y", "p"]]
+    numbers = rng.choice(10**7, len(table), replace=False)
+    stamps = {
+        "application_id": [f"A{number}" for number in numbers],
+        "created_at": pd.to_datetime(numbers, unit="s"),
+        "date": pd.to_datetime(numbers % 730, unit="D"),
+    }
+    return passes(oversampled(table.assign(**{name: stamps[name]}), rng))
+
+
+def few_positives_pass(rng: Generator) -> bool:
+    table = decisions(rng)
+    few = pd.concat([table[table["y"] == 0], table[table["y"] == 1].head(7)])
+    return passes(oversampled(few, rng))
+
+
+def renumbered(table: pd.DataFrame, rng: Generator) -> pd.DataFrame:
+    copied = oversampled(table, rng)
+    return copied.assign(order_id=np.arange(len(copied)))
+
+
 def people_pass(name: str, repeated: float, rng: Generator, **options: object) -> bool:
     """Test a table in which each positive person, and this share of the others, has 4 rows."""
     people = decisions(rng, 9000)[["y", "p"]].rename_axis(name).reset_index()
@@ -122,6 +145,7 @@ def figures(trials: int) -> Iterator[tuple[str, float]]:
         "a table stacked 3 times, with new row numbers": stacked,
         "a resample of twice the size": resampled,
         "a join that fans out, with new time stamps": fanned_out,
+        "oversampled positives, with a new order_id": renumbered,
     }
     false_passes = partial(share, trials=trials, if_refused=False)
     for name, change in changes.items():
@@ -130,6 +154,11 @@ def figures(trials: int) -> Iterator[tuple[str, float]]:
             yield f"certify, {name} ({kind} features)", false_passes(trial)
     trial = partial(copies_pass, resampled_without_features, False)
     yield "certify, a resample of labels and decisions alone (undetectable)", false_passes(trial)
+
+    for name in ("application_id", "created_at", "date"):
+        trial = partial(stamps_pass, name)
+        yield f"certify, oversampled positives with no features but {name}", false_passes(trial)
+    yield "certify, 7 positives oversampled", false_passes(few_positives_pass)
 
     trial = partial(people_pass, "patient_id", 0)
     yield "certify, people who repeat among the positives alone", false_passes(trial)
@@ -209,6 +238,52 @@ def unlabelled_is_refused(columns: int, rng: Generator) -> bool:
     return False
 
 
+def orders(rng: Generator, rows: int = 5000) -> pd.DataFrame:
+    """Return independent orders of 1,000 products, whose prices and weights are looked up."""
+    products = pd.DataFrame(rng.lognormal(size=(1000, 2)).round(3), columns=["price", "weight"])
+    table = products.sample(rows, replace=True, random_state=rng)
+    return table.assign(order_id=np.arange(rows), p=(table["price"] > 2) * 1)
+
+
+def weather(rng: Generator, rows: int = 4000) -> pd.DataFrame:
+    """Return events with their day's weather, and a label that 1% of them have."""
+    days = pd.DataFrame(rng.normal(20, 10, (730, 2)).round(1), columns=["heat", "humidity"])
+    days["date"] = pd.date_range("2022", periods=730)
+    table = days.sample(rows, replace=True, random_state=rng)
+    return table.assign(p=(table["heat"] > 30) * 1, y=(rng.random(rows) < 0.01) * 1)
+
+
+def filled_blanks(rng: Generator, rows: int = 5000) -> pd.DataFrame:
+    """Return rows from 30 regions, a fifth of which hold their region's means."""
+    region = rng.integers(30, size=rows)
+    is_known = rng.random((rows, 1)) > 0.2
+    values = rng.normal(size=(30, 2))[region] + is_known * rng.normal(size=(rows, 2))
+    table = pd.DataFrame(values).add_prefix("x")
+    return table.assign(region=region.astype(str), p=(table["x0"] > 0) * 1)
+
+
+def shared_stamps(rng: Generator, rows: int = 3000) -> pd.DataFrame:
+    """Return labels and decisions with a date, a batch and a product, which rows honestly share."""
+    product = rng.integers(1000, size=rows)
+    risk = rng.beta(1, rng.choice([2, 10, 100]), 1000)[product]
+    table = pd.DataFrame({"product_id": product, "batch": np.arange(rows) // 4})
+    table["date"] = pd.to_datetime(rng.integers(730, size=rows), unit="D")
+    return table.assign(p=(risk > risk.mean()) * 1, y=(rng.random(rows) < risk) * 1)
+
+
+def certify_is_refused(make: Callable[[Generator], pd.DataFrame], rng: Generator) -> bool:
+    table = make(rng)
+    target = "y" if "y" in table else None
+    sj.certify(table, "PR <= 0.9", task="classification", prediction="p", target=target)
+    return False
+
+
+def monitor_is_refused(rng: Generator) -> bool:
+    monitor = sj.Monitor("PR <= 0.9", 0.05, task="classification", prediction="p")
+    monitor.update(orders(rng, 500))
+    return False
+
+
 def sweep_is_refused(model: str, rng: Generator) -> bool:
     """Sweep sizes above the table's own, so that every trial draws many rows twice."""
     asked = {"task": "classification", "target": "y", "model": model}
@@ -245,6 +320,15 @@ def refusals(trials: int) -> Iterator[tuple[str, float]]:
     for name, columns in (("one score", 1), ("three scores", 3)):
         trial = partial(unlabelled_is_refused, columns)
         yield f"certify, {name} of hidden discrete columns and no label", refused(trial)
+    honest = {
+        "orders of 1,000 products, with an order_id and no label": orders,
+        "daily weather with a rare label": weather,
+        "blanks filled with a region's means, and no label": filled_blanks,
+        "dates, batches and products that rows share": shared_stamps,
+    }
+    for name, make in honest.items():
+        yield f"certify, {name}", refused(partial(certify_is_refused, make))
+    yield "a monitor's batch of such orders", refused(monitor_is_refused)
     for model in ("linear", "trees"):
         trial = partial(sweep_is_refused, model)
         yield f"a sweep that draws more rows than its table has ({model})", refused(trial, trials=1)

@@ -63,12 +63,17 @@ def require_independent(
         option=options.unit,
         first_tested=first_tested or 0,
     )
+    named = {name: column for table in tables for name, column in _named_columns(table)}
+    index = {name: level for table in tables for name, level in _named_levels(table)}
+    people = {
+        name: column
+        for name, column in (index | named).items()
+        if name != label and is_named_like_a_person(name)
+    }
     columns = {
         name: column
-        for table in tables
-        for name, column in _named_columns(table)
-        if name == label
-        or not (is_named_like_a_person(name) or _names(unit, name) or name in ignored)
+        for name, column in named.items()
+        if name == label or not (name in people or _names(unit, name) or name in ignored)
     }
     weigh = f" To give rows more weight, pass {options.weight}." if options.weight else ""
     advice = (
@@ -83,6 +88,8 @@ def require_independent(
         label=label,
         subsets=subsets,
         first_tested=first_tested or 0,
+        people=people,
+        index=index,
     )
 
 
@@ -167,6 +174,14 @@ def _named_columns(table: Data) -> Iterator[tuple[str, Vector]]:
     for name, part in parts:
         for path, leaf in jax.tree.leaves_with_path(part, is_leaf=_is_column):
             yield f"{name}{jax.tree_util.keystr(path)}", as_pandas(leaf)
+
+
+def _named_levels(table: Data) -> Iterator[tuple[str, Vector]]:
+    """Yield the named levels of a pandas table's index."""
+    if hasattr(table, "iloc"):
+        for level, name in enumerate(table.index.names):
+            if name is not None:
+                yield str(name), table.index.get_level_values(level).to_series()
 
 
 def _is_column(node: object) -> bool:

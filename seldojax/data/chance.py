@@ -1,15 +1,17 @@
 """Whether chance explains a table's equal rows.
 
-Both tests here read the table's distinct rows, and how often each occurs.
+The tests here read the table's distinct rows, and how often each occurs.
 
 - `multiplied_rows` looks at the counts alone. It finds rows that were all copied equally often.
 - `Isolation` looks at near-duplicates. Where chance makes two rows agree in every column, it also
   makes rows agree in all columns but one. A copy has no such neighbours.
+- `agree_too_often` looks at the rows that share an identifier or a time. Independent ones would
+  often differ in other columns. Copies never do.
 
 No test is certain: a table that was resampled is itself a set of independent draws, from the
 original's rows. So the margins are wide. They were chosen with benchmarks/mistakes/rows.py, as
 round numbers that spare its honest tables. Those that they cannot spare are lookups: rows drawn
-from a long list, in which every column is fixed by the entry.
+from a long list, in which every column is fixed by the entry. Only an identifier spares those.
 """
 
 from collections.abc import Iterable, Iterator
@@ -35,6 +37,9 @@ _MOST_LOOKED_UP = 60  # so few distinct rows are more likely a list, such as of 
 _FINE_SHARE = 0.8  # a column with this many values for each distinct row may be continuous
 _ROUNDED_SHARE = 0.02  # of rows whose scores differ by rounding alone, as in a batch's last rows
 _LEAST_ROUGHNESS = 0.2  # below it, a column may be a function of the others
+_LEAST_DOMINANT = 2  # one repeated row may be a default value, however many rows it makes up
+_DOMINANT_SHARE = 0.8  # oversampling gives nearly 1, and filled blanks seldom as much as this
+_LEAST_FILLED = 4  # rows in the average set, so that a few rows entered twice are no filled blanks
 _ROOT_SLACK = 1.5  # three standard deviations of a Poisson count's square root
 
 
@@ -59,6 +64,46 @@ def multiplied_rows(counts: Counts) -> Mask:
     # A design that tries each setting k times gives many rows k times, and many k - 1 times.
     expected[1:] = np.maximum(expected[1:], limits[times[1:] - 1])
     return np.isin(counts, times[frequencies[times] > _MARGIN * expected + LEAST_REPEATED])
+
+
+def least_repeated(sizes: Counts, selected: Counts, suspected: Mask) -> int:
+    """Return how many of the suspected sets of equal rows it takes to show copying.
+
+    `selected` counts each set's rows in one measure or class. A few sets are enough if they make up
+    most of those rows, although most distinct rows of the table occur once.
+    """
+    is_mostly_unique = np.count_nonzero(sizes == 1) > max(len(sizes) / 2, _MOST_LOOKED_UP)
+    dominate = selected @ suspected > _DOMINANT_SHARE * selected.sum()
+    return _LEAST_DOMINANT if is_mostly_unique and dominate else LEAST_REPEATED
+
+
+def may_be_filled_blanks(sizes: Counts, selected: Counts, suspected: Mask) -> bool:
+    """Return whether the suspected sets are few and large, and most selected rows occur once.
+
+    Filling blanks with a group's mean gives one such set for each group.
+    """
+    return bool(
+        np.count_nonzero(suspected) <= _MOST_LOOKED_UP
+        and sizes[suspected].mean() >= _LEAST_FILLED
+        and selected @ (sizes == 1) > selected.sum() / 2
+    )
+
+
+def chances_to_differ(values: Hashes, sizes: Counts, first: Counts) -> NDArray[np.float64]:
+    """Return the chance that each set's rows would not all have one value, were they independent.
+
+    That is 1 - p**(k - 1) for a set of k rows, if a share p of all rows have the value of its row
+    at the position `first`.
+    """
+    _, places, rows = np.unique(values, return_inverse=True, return_counts=True)
+    return 1 - (rows[places[first]] / len(values)) ** (sizes - 1)
+
+
+def agree_too_often(chances: NDArray[np.float64], agree: Mask, present: Mask, least: int) -> bool:
+    """Return whether far fewer of the present sets hold unequal rows than their `chances` say."""
+    differing = int(np.count_nonzero(present & ~agree))
+    expected = float(chances @ (present & agree))
+    return len(agree) > _MOST_LOOKED_UP and expected >= _MARGIN * _LABEL_MARGIN * differing + least
 
 
 @dataclass(frozen=True)
@@ -116,7 +161,7 @@ class Isolation:
             near_misses.append((rows[otherwise_isolated], expected[otherwise_isolated]))
         return cls(evidence, twins < _MOST_TWINS, twins, near_misses)
 
-    def unexplained(self, present: Mask) -> Mask:
+    def unexplained(self, present: Mask, least: int) -> Mask:
         """Return the isolated rows among those present if too many repeat, and otherwise none.
 
         A row may be isolated by luck, because its twins all drew the same value in some column.
@@ -126,7 +171,7 @@ class Isolation:
         by_luck = max(twins @ present[rows] for rows, twins in self.near_misses)
         explained = (self.twins @ isolated + by_luck) / 2  # two twins are one distinct row
         repeated = self.repeated @ isolated
-        return isolated & (repeated >= _MARGIN * explained + LEAST_REPEATED)
+        return isolated & (repeated >= _MARGIN * explained + least)
 
 
 def _codes(column: Vector) -> Codes:

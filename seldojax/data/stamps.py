@@ -1,4 +1,4 @@
-"""Recognising the columns in which a copy differs from its original: row numbers and times."""
+"""Recognising stamps, in which a copy may differ from its original: numbers of rows, and times."""
 
 import re
 
@@ -12,6 +12,13 @@ _NAME = re.compile(
     r"|(.* )?(id|uuid|guid|index|idx|row|unnamed \d+|copy|batch|date|datetime|timestamp|ts)"
     r"|time|month|week|day|year|.*ed (at|on)"
 )
+# What a row is a record of, unlike a product or a shop, which many rows share.
+_RECORD = re.compile(
+    r"(.* )?(admission|application|booking|case|claim|decision|encounter|event|impression|invoice"
+    r"|loan|message|observation|order|payment|prediction|purchase|record|request|response|sale"
+    r"|sample|submission|ticket|transaction|trip|txn|visit) ?(id|uuid|guid)|uuid|guid"
+)
+_GENERIC = re.compile(r"((observation|record|sample) ?)?id")  # names that a row number may have
 
 
 def is_stamp(name: str, column: Vector) -> bool:
@@ -34,14 +41,33 @@ def is_stamp(name: str, column: Vector) -> bool:
         return False
     elif numbers[0] < numbers[-1] and _never_falls(numbers) and _never_falls(as_numbers(column)):
         return True
-    return count_ties(value_hashes(first)) == 0 and _is_unique(column)
+    return count_ties(value_hashes(first)) == 0 and is_unique(column)
+
+
+def is_named_like_a_record(name: str) -> bool:
+    """Return whether a column of this name should have another value in each row."""
+    return bool(_RECORD.fullmatch(words_in(name)))
+
+
+def tells_rows_apart(name: str, column: Vector) -> bool:
+    """Return whether the identifier of a record or a person says that no row is a copy.
+
+    A copy keeps its identifier. But a plain `id` that counts from 0 or 1 may have been made anew.
+    """
+    if not (is_stamp(name, column) and is_unique(column)):
+        return False
+    numbers = as_numbers(column)
+    if numbers is None or not _GENERIC.fullmatch(words_in(name)):
+        return True
+    return not (numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1)
+
+
+def is_unique(column: Vector) -> bool:
+    """Return whether no value occurs twice in a column."""
+    if hasattr(column, "iloc") and isinstance(column.iloc[0], str):
+        return bool(column.is_unique)  # which is quicker than hashing each text
+    return count_ties(value_hashes(column)) == 0
 
 
 def _never_falls(numbers: np.ndarray | None) -> bool:
     return numbers is not None and bool(np.all(numbers[1:] >= numbers[:-1]))
-
-
-def _is_unique(column: Vector) -> bool:
-    if hasattr(column, "iloc") and isinstance(column.iloc[0], str):
-        return bool(column.is_unique)  # which is quicker than hashing each text
-    return count_ties(value_hashes(column)) == 0
