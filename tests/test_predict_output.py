@@ -137,7 +137,7 @@ def test_a_sparse_preprocessor_stays_sparse():
     towns, effects = rng.integers(0, 100, 100_000), rng.normal(size=100)
     x, y = pd.DataFrame({"town": towns}), effects[towns] + rng.normal(0, 0.01, 100_000)
     model = SeldonianRegressor("Mean_Squared_Error <= 1", preprocessor=OneHotEncoder(), l2=0)
-    model.fit(x[:4000], y[:4000])
+    model.fit(x[:8000], y[:8000])  # A town needs 11 candidate rows for a feature of its own.
     predicted, peak = with_peak(lambda: model.predict(x))
     np.testing.assert_allclose(predicted, effects[towns], atol=0.05)
     assert peak < 100_000 * 100 * 8 / 4

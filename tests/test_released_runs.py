@@ -148,7 +148,7 @@ def test_plot_redraws_a_finished_folder(tmp_path):
 
 
 # An algorithm behind each of these has been revised since, so they take no more trials.
-REVISED = ["sampler", "table", "policy", "own_code"]
+REVISED = ["sampler", "table", "classic_table", "policy", "own_code"]
 
 
 @pytest.mark.parametrize("kind", REVISED)

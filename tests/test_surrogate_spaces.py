@@ -28,7 +28,9 @@ def beam(x):
 def test_every_kind_of_dimension_at_once(method):
     best = sg.minimize(beam, MIXED, method, integrality=[0, 0, 1, 0], budget=40)
     assert not best.history.errors
-    assert list(best.x) == ["steel", pytest.approx(1e-4, rel=0.5), 6, 2.5]
+    material, rate, count, fixed = best.x
+    assert (material, count, fixed) == ("steel", 6, 2.5)
+    assert np.log10(rate) == pytest.approx(-4, abs=0.5)  # It is searched on a log scale.
     assert len(set(map(tuple, best.history.x))) == 40
     more = sg.minimize(beam, MIXED, integrality=[0, 0, 1, 0], budget=43, history=best.history)
     assert len(set(map(tuple, more.history.x))) == 43

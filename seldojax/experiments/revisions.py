@@ -13,7 +13,7 @@ from seldojax.problems.supervised import Learner
 
 TABLES = " for tables"  # their models and built-in baselines; no method can have this key
 POLICIES = " for policies"  # their search and their test
-REVISIONS = {POLICIES: 1, "classic": 1, "default": 3, TABLES: 2}
+REVISIONS = {POLICIES: 1, "classic": 1, "default": 3, TABLES: 3}
 
 
 def revisions_of(methods: Mapping[str, Method], problem: Problem) -> dict[str, int]:
