@@ -1,13 +1,16 @@
 """How often default settings certify something false, on input that invites it.
 
-python benchmarks/ordinary_input.py
+python benchmarks/ordinary_input.py [--only PART]... [--trials N]
 
-Every claim is just false, so each figure should be at most delta. It uses only calls that release
-0.1.0 has too, so it can measure that beside this one.
+Every claim is just false, so each figure should be at most delta. It also measures how often honest
+input is refused. SELDOJAX_DATA names the folder of public data, without which some cases are left
+out. It uses only calls that release 0.2.0 has too: put that release's source on PYTHONPATH to
+measure it.
 """
 
-import inspect
+import argparse
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -33,6 +36,15 @@ NOT_TUNED_ON = {
     "inverse Gaussian(4)": stats.invgauss(4),
     "F(2, 8)": stats.f(2, 8),
     "geometric(0.6)": stats.geom(0.6),
+}
+# The modules in `mistakes`, with the trials that take about two minutes each.
+MISTAKES = {
+    "rows": 100,
+    "policies": 40,
+    "ranges": 200,
+    "positive_label": 20,
+    "monitor": 40,
+    "predictions": 100,
 }
 Figures = Iterator[tuple[str, float]]
 
@@ -94,7 +106,6 @@ def proved_range() -> Figures:
 
 def repeated_people() -> Figures:
     rng, sex = np.random.default_rng(0), np.repeat(["F", "M"], 60)
-    unit = {"unit": "person_id"} if "unit" in inspect.signature(sj.certify).parameters else {}
     passed = 0
     for _ in range(1000):
         hired = rng.random(120) < np.where(sex == "M", 0.551, 0.45)
@@ -105,7 +116,7 @@ def repeated_people() -> Figures:
             DELTA,
             task="classification",
             prediction="hired",
-            **unit,
+            unit="person_id",
         ).passed
     yield "120 people with 20 rows each", passed / 1000
 
@@ -128,7 +139,7 @@ def flags_that_may_overlap(small: int = 20, large: int = 500, delta: float = 0.0
             report = sj.safety_test(
                 None, data, text, delta, task="classification", predict=lambda t, d: d["p"]
             )
-            return report.passed, jnp.any(getattr(report, "exclusive", False))
+            return report.passed, jnp.any(report.exclusive)
 
         cases = np.broadcast_arrays(own[:, None], both[:, None], np.arange(large + 1))
         passed, exclusive = (
@@ -151,17 +162,34 @@ def flags_that_may_overlap(small: int = 20, large: int = 500, delta: float = 0.0
     yield f"Flags that may overlap, groups of {small} and {large}, delta = {delta}", worst
 
 
+def bounds() -> Figures:
+    yield from flags_that_may_overlap()
+    yield from sorted_tables()
+    yield from skewed_values()
+    yield from proved_range()
+    yield from repeated_people()
+
+
+def print_table(heading: str, figures: Figures) -> None:
+    print(f"\n| Input | {heading} |\n| --- | --- |")
+    for name, rate in figures:
+        print(f"| {name} | {rate:.4f} |", flush=True)
+
+
 def main() -> None:
-    print("| Input | False passes |\n| --- | --- |")
-    for case in (
-        flags_that_may_overlap,
-        sorted_tables,
-        skewed_values,
-        proved_range,
-        repeated_people,
-    ):
-        for name, rate in case():
-            print(f"| {name} | {rate:.4f} |", flush=True)
+    parts = ["bounds", *MISTAKES]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=parts)
+    parser.add_argument("--trials", type=int, help="for every part but the bounds")
+    arguments = parser.parse_args()
+    for part in arguments.only or parts:
+        if part == "bounds":
+            print_table("False passes", bounds())
+            continue
+        mistakes = import_module(f"mistakes.{part}")
+        trials = arguments.trials or MISTAKES[part]
+        print_table("Wrong answers", mistakes.figures(trials))
+        print_table("Honest input refused", mistakes.refusals(trials))
 
 
 if __name__ == "__main__":

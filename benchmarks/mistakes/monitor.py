@@ -1,11 +1,8 @@
 """A monitor's false alarms when people or rows come again, and its refusals of honest batches.
 
-    python benchmarks/mistakes/monitor.py [--trials 40]
-
 Each constraint holds, just inside its limit, so at most 5% of the trials should raise an alarm.
 """
 
-import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -127,13 +124,3 @@ def refusals(trials: int) -> Iterator[tuple[str, float]]:
         ("Monitor: new customers in every batch", new_customers),
     ):
         yield description, float(np.mean([outcome(stream, x)[1] for x in range(trials)]))
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--trials", type=int, default=40)
-    count = parser.parse_args().trials
-    for heading, results in (("False alarms", figures), ("Any batch refused", refusals)):
-        print(heading)
-        for text, share in results(count):
-            print(f"  {share:4.0%}  {text}", flush=True)

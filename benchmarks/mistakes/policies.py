@@ -1,13 +1,10 @@
 """False certificates for policies from logs that are wrong in ordinary ways, at delta = 0.05.
 
-python benchmarks/mistakes/policies.py [--trials 40]
-
 In every mistaken log the constraint is truly broken, so every pass is false. The honest logs hold
 columns that follow the action, and many equal rows, which a careless check would refuse.
 SELDOJAX_DATA names the folder of gridworld.csv and Open Bandit.
 """
 
-import argparse
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -255,13 +252,3 @@ def refusals(trials: int) -> Iterator[tuple[str, float]]:
     files = {f"Halves of {path.name}": partial(public_file, path=path) for path in paths}
     for name, trial in (HONEST | files).items():
         yield name, outcomes(trial, trials).count(None) / trials
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=40)
-    count = parser.parse_args().trials
-    for heading, rates in (("False certificates", figures), ("Honest logs refused", refusals)):
-        print(heading)
-        for description, share in rates(count):
-            print(f"{share:8.3f}  {description}", flush=True)

@@ -103,11 +103,3 @@ def refusals(trials: int) -> Iterator[tuple[str, float]]:
             return by_command or function_refuses(table, constraint)
 
         yield f"certify {constraint}, labels {labels[0]}/{labels[1]}", share(refused, trials)
-
-
-if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 20
-    for title, rates in (("False certificates", figures), ("Honest input refused", refusals)):
-        print(title)
-        for description, rate in rates(count):
-            print(f"  {rate:4.0%}  {description}")

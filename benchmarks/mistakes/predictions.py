@@ -95,9 +95,3 @@ def refusals(trials: int) -> Iterator[tuple[str, float]]:
             for _ in range(trials)
         ]
         yield f"Batches of 1 to 1,000 rows of {file}, after a fit to {count:,}", np.mean(refused)
-
-
-if __name__ == "__main__":
-    for measure in (figures, refusals):
-        for description, share in measure(100):
-            print(f"{share:6.1%}  {description}")

@@ -1,7 +1,5 @@
 """False certificates from ranges and heavy tails, and refusals of honest ones.
 
-python benchmarks/mistakes/ranges.py
-
 The cases on Adult and on the GPA file need SELDOJAX_DATA.
 """
 
@@ -144,8 +142,3 @@ def refusals(trials: int) -> Figures:
             report = tests_of_mean(values, 2 * values.mean(), rows, 20 * trials)
             refused = report.status == int(sj.Status.TOO_FEW_ROWS)
             yield f"{name} with no range, {rows:,} rows", float(refused.mean())
-
-
-if __name__ == "__main__":
-    for description, rate in (*figures(200), *refusals(200)):
-        print(f"| {description} | {rate:.3f} |", flush=True)
