@@ -78,7 +78,7 @@ def test_an_episodes_value_has_the_right_mean_and_stays_above_its_floor(logging,
     length, start = np.array([*map(len, paths)]), np.array([path[0][0] for path in paths])
     known, _, rounded = known.partition(", ")
     # Too low for the actions that the new policy prefers, which would inflate their weights.
-    written = logging + np.where(NEW > logging, -0.01, 0.01) if rounded else logging
+    written = logging + np.where(logging < NEW, -0.01, 0.01) if rounded else logging
     logged = {"all": written[state], "taken": written[state, action], "uniform": None}[known]
     rounding = np.full_like(logged, 0.01) if rounded else None
     rewards = Rewards.of("reward", (-2, 1), {"cost": (0.5, 1)}, gamma, HORIZON)

@@ -5,7 +5,6 @@ the time. The public tables are read from the folder that SELDOJAX_DATA names, i
 """
 
 import os
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -332,11 +331,3 @@ def refusals(trials: int) -> Iterator[tuple[str, float]]:
     for model in ("linear", "trees"):
         trial = partial(sweep_is_refused, model)
         yield f"a sweep that draws more rows than its table has ({model})", refused(trial, trials=1)
-
-
-if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 100
-    for title, rates in (("False certificates", figures), ("Honest input refused", refusals)):
-        print(title)
-        for description, rate in rates(count):
-            print(f"  {rate:6.1%}  {description}", flush=True)

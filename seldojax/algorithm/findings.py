@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
