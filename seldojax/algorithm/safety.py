@@ -47,7 +47,7 @@ class Rules(NamedTuple):
 def examine(
     spec: Spec, theta: Theta, rows: Rows, rules: Rules, *, on_scale: bool = True
 ) -> Evidence:
-    """This tests one theta on the safety rows. Unless `on_scale`, a ratio's bound is only a sign."""
+    """This tests theta on the safety rows. Unless `on_scale`, a ratio's bound is only a sign."""
     functions = [replace(term.values, statistic=None) for term in spec.terms]
     read_all = jax.jit(lambda batch: read_together(functions, theta, batch, strictly=True))
 

@@ -141,7 +141,7 @@ def fit_without_rare_names(
 def _rare_names(
     table: pd.DataFrame, units: np.ndarray | None, given: object
 ) -> dict[str, set[str]]:
-    """Find each column's texts or categories that few people have, and that `given` does not already hold."""
+    """Find each column's texts or categories that few people have, and that `given` lacks."""
     found = {}
     stored = None
     for name, column in table.items():
