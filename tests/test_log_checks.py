@@ -81,11 +81,11 @@ def test_a_dependence_that_the_probabilities_leave_out_is_refused(cause, columns
     assert "follow the action" not in check(frame.assign(p=right), probability="p")
 
 
-def test_a_column_after_the_action_is_read_only_if_something_says_that_it_came_before():
+def test_a_column_that_predicts_the_action_is_asked_about_wherever_it_stands():
     frame = confounded(lambda x: x.a - 0.1)[0][["arm", "sale", "a"]]
     frame = frame.groupby("arm").head(1400)
-    assert "column 'a'" in check(frame)
-    for name in ("age", "PriorVisits", "x3"):
+    assert "column 'clicked'" in check(frame.rename(columns={"a": "clicked"}))
+    for name in ("a", "age", "PriorVisits", "x3"):
         with pytest.raises(sj.InputError, match=f"With column '{name}'"):
             check(frame.rename(columns={"a": name}))
     with pytest.raises(sj.InputError, match=r"contradict the actions\. With column 'a'"):
@@ -113,7 +113,8 @@ def test_a_planned_holdout_is_not_taken_for_the_actions_shares(held_out):
     for arm in (rng.random(20_000) > held_out, rng.permutation(20_000) >= 20_000 * held_out):
         sessions = rng.poisson(1 + 3 * arm)
         frame = pd.DataFrame({"arm": arm, "sale": coin(rng, 0.1 + 0.05 * sessions)})
-        frame = frame.assign(sessions=sessions, p=np.where(arm, 1 - held_out, held_out))
+        frame = frame.assign(p=np.where(arm, 1 - held_out, held_out))
+        frame.insert(0, "clicks", sessions)
         assert check(frame, probability="p")
 
 
@@ -159,7 +160,10 @@ def test_columns_that_follow_the_action_do_not_get_honest_logs_refused(first):
     }
     frame = frame.assign(**(after | own if first else own | after))
     assert "column 'DwellSeconds'" in check(frame, ["a"], probability="p")
-    assert "column 'interest'" in check(frame.assign(interest=interest), probability="p")
+    unfamiliar = frame.assign(interest=interest)
+    with pytest.raises(sj.InputError, match=r"With column 'interest'.* pass context="):
+        check(unfamiliar, probability="p")
+    assert "column" not in check(unfamiliar, probability="p", context=["a", "b", "c"])
 
 
 def test_arms_that_were_drawn_once_for_each_person_pass_with_their_unit():

@@ -147,6 +147,7 @@ MISTAKES: dict[str, Trial] = {
     "The same, with chances of 0.47 and 0.53": nearly_uniform,
     "The same, on a last column named age": partial(not_uniform, last="age"),
     "The same, on a last column with an unfamiliar name": partial(not_uniform, last="z"),
+    "The same, on a last column that is named like an outcome": partial(not_uniform, last="visits"),
     "The logged action's probability, to two digits": partial(rounded, every_action=False),
     "Every action's probability, to two digits": partial(rounded, every_action=True),
     "Logged rows drawn with replacement": resampled_rows,
@@ -157,7 +158,7 @@ MISTAKES: dict[str, Trial] = {
 }
 
 
-def with_outcomes(rng: Rng, digits: int = 17, first: bool = False) -> bool:
+def with_outcomes(rng: Rng, digits: int = 17, first: bool = False, last: str = "dwell") -> bool:
     """A contextual policy's right probabilities, beside columns that follow the action."""
     logs = people(rng, 3)
     chances = 0.1 / 3 + 0.9 * softmax(logs.to_numpy(), axis=1)
@@ -167,7 +168,7 @@ def with_outcomes(rng: Rng, digits: int = 17, first: bool = False) -> bool:
     after = {"postage": arm * rng.random(ROWS), "price": 5.0 + arm, "clicked": engaged > 1}
     after |= {"revenue": sale * (arm + rng.random(ROWS)), "latency": arm + rng.normal(size=ROWS)}
     own = {"arm": arm, "p": chances[np.arange(ROWS), arm].round(digits), "sale": sale}
-    logs = logs.assign(**(after | own if first else own | after), engagement=engaged)
+    logs = logs.assign(**(after | own if first else own | after), **{last: engaged})
     return certify(logs.assign(new_0=0.2, new_1=0.2, new_2=0.6), probability="p")
 
 
@@ -220,6 +221,7 @@ def public_file(rng: Rng, path: Path) -> bool:
 HONEST: dict[str, Trial] = {
     "Logs with outcomes after the action": with_outcomes,
     "The same, with outcomes before the action's column": partial(with_outcomes, first=True),
+    "The same, with an outcome of an unfamiliar name": partial(with_outcomes, last="engagement"),
     "The same, with probabilities to two digits": partial(with_outcomes, digits=2),
     "A trial's log of discrete columns, sorted by arm": sorted_trial,
     "Logs that were randomised by person, with unit=": randomised_by_person,

@@ -81,7 +81,7 @@ def check_logs(
         logs.actions,
         _described(known),
         guessed=_described(guess.before),
-        doubtful=_described(guess.unknown),
+        doubtful=_described(guess.after),
         partitions=(each for column in declared for each in _partition(column, logs.rows)),
         units=units,
         policy=policy,

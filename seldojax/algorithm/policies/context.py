@@ -2,8 +2,9 @@
 
 Wrong probabilities often show only beside a column that the policy does not see, such as the
 severity by which doctors chose. But a column that follows the action, such as a later visit,
-predicts the action in honest logs too, and no statistic tells the two apart. So the guess rests on
-the table's layout and names, and the argument `context` overrides it.
+predicts the action in honest logs too, and no statistic tells the two apart. So a column is taken
+to come first unless its name or its values say otherwise, and the argument `context` overrides
+that. Taking it to come first may cost a needless question, and the reverse a false certificate.
 """
 
 import re
@@ -28,12 +29,8 @@ _FOLLOWS_THE_ACTION = re.compile(
     r"|cost|duration|length|done|terminal|terminated|action|arm|product|prob|probability|explore"
     r"|explored|random)s?$"
 )
-# Words for the past, which outweigh those, and words for what a person or a case is like.
+# Words for the past, which outweigh those.
 _EARLIER = re.compile(r"\b(pre|prev|previous|prior|past|last|before|baseline|history|historical)\b")
-_TRAIT = re.compile(
-    r"\b(age|sex|gender|race|ethnicity|country|region|city|language|education|married|device"
-    r"|platform|browser|tenure|recency|weekday|feature|covariate|context|x \d+)\b"
-)
 _LEAST_STEPS = 20  # of an action, to call a column constant under it
 _SAMPLED_ROWS = 1000  # that show whether a column is an identifier
 _MOST_STEPS = 2**17  # on which a column is compared with the rewards; this limits the time
@@ -47,8 +44,8 @@ class Guess(NamedTuple):
     No other column can bias a return.
     """
 
-    before: dict[str, np.ndarray]  # probably known before the action
-    unknown: dict[str, np.ndarray]  # they seem to follow it, or nothing shows when they were known
+    before: dict[str, np.ndarray]  # They may have been known before the action.
+    after: dict[str, np.ndarray]  # They seem to follow it.
 
 
 def guess_context(logs: Logs, known: Mapping[str, np.ndarray], excluded: set[str]) -> Guess:
@@ -73,12 +70,9 @@ def guess_context(logs: Logs, known: Mapping[str, np.ndarray], excluded: set[str
     earlier = placed_before_the_action(logs)
     for key in compress(sampled, go_with(columns, outcomes, action, tested=len(sampled))):
         name = str(key)
-        named = _EARLIER.search(words_in(name)) or _TRAIT.search(words_in(name))
-        if _is_named_like_an_outcome(name) or _is_set_by_an_action(sampled[key], action):
-            came_before = suspected and name in earlier
-        else:
-            came_before = suspected or name in earlier or bool(named)
-        kind = guess.before if came_before else guess.unknown
+        seems_later = _is_named_like_an_outcome(name) or _is_set_by_an_action(sampled[key], action)
+        came_before = not seems_later or (suspected and name in earlier)
+        kind = guess.before if came_before else guess.after
         values = numbers_of(name, logs.source[key])  # read again, so as not to hold every column
         assert values is not None
         kind[name] = values[logs.rows]

@@ -43,8 +43,8 @@ def require_right_probabilities(
         steps, length: the episodes, with no padding.
         actions: their labels.
         known: columns that are known before the action. The episode's past is added to them.
-        guessed: columns that probably are.
-        doubtful: columns that may be. They never cause an error.
+        guessed: columns that may be.
+        doubtful: columns that seem to follow the action. They never cause an error.
         partitions: classes of steps, in each of which the actions' frequencies are checked.
         units: each episode's. As in the safety test, one episode of each unit is used, since all of
             a unit's episodes may have been given the same action.
