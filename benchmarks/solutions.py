@@ -38,7 +38,9 @@ def read_gpa(task: str) -> pd.DataFrame:
 def fit_gpa(table: pd.DataFrame, task: str, constraint: str, rows: int, seed: int) -> Any:
     rows = table.sample(rows, replace=True, random_state=seed).reset_index(drop=True)
     kind = SeldonianRegressor if task == "regression" else SeldonianClassifier
-    return kind(constraint).fit(rows.drop(columns=["sex", "gpa"]), rows["gpa"], rows["sex"])
+    features = rows.drop(columns=["sex", "gpa"])
+    # The file is the population, so rows that are drawn with replacement are independent.
+    return kind(constraint).fit(features, rows["gpa"], rows["sex"], units=False)
 
 
 def gpa(arguments: argparse.Namespace) -> Lines:
