@@ -176,6 +176,7 @@ class Chebyshev:
         return moments.mean + self.sd / jnp.sqrt(moments.count * delta)
 
 
+@pytest.mark.slow
 def test_text_g_hats_and_own_bounds_mix_in_one_fit():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"région": rng.choice(["nord", "sud"], 6000), "x": rng.normal(size=6000)})

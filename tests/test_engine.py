@@ -168,6 +168,7 @@ def test_a_changed_global_in_a_search_is_obeyed():
         np.testing.assert_array_equal(fit(search=Fixed(), method="classic").solution, point)
 
 
+@pytest.mark.slow
 def test_cma_es_keeps_its_bounds_on_every_rung():
     theta = fit(search=sj.cma_es(bounds=([-0.1, 1.0], [0.1, 3.0]))).solution
     assert abs(theta[0]) <= 0.1
@@ -218,6 +219,7 @@ def test_a_gpus_loop_shapes_give_the_cpus_trials(monkeypatch, collapse):
     assert np.isclose(trials()["loss"], on_cpu["loss"], atol=0.01, equal_nan=True).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_the_surrogate_search_serves_estimators_and_sweeps_of_plain_python():
     search = sj.surrogate_search(budget=20, bounds=(-2, 2))
     problem = sj.Problem(

@@ -219,6 +219,7 @@ def test_a_few_wild_values_do_not_silence_a_feature(fixed_split):
     assert "heavy tail" in " ".join(str(model.summary_).split())
 
 
+@pytest.mark.slow
 def test_rare_positives_can_still_be_balanced(fixed_split):
     rng = np.random.default_rng(0)
     rare = pd.Series(np.where(rng.logistic(size=ROWS) - 400 * X["debt"] > 3, "yes", "no"), name="y")
@@ -268,6 +269,7 @@ def test_a_split_that_lacks_a_class_or_a_group_does_not_crash(classifier, part):
     assert model.result_.status in (sj.Status.TOO_FEW_ROWS, sj.Status.NO_FEASIBLE_CANDIDATE)
 
 
+@pytest.mark.slow
 def test_a_randomised_classifier_samples_what_was_certified():
     x, _, _, sex = FRESH
     model = classify(randomized=True, positive="no")

@@ -29,6 +29,7 @@ def features(encoder, rows, **options):
     return read.features(0, len(read))
 
 
+@pytest.mark.slow
 def test_whole_numbers_as_labels_are_matched_like_names():
     numbered = X.set_axis([2, 0, 1], axis=1)
     model = classify(numbered)

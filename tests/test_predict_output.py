@@ -132,6 +132,7 @@ def test_predicting_holds_no_one_hot_matrix(model):
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_a_sparse_preprocessor_stays_sparse():
     rng = np.random.default_rng(0)
     towns, effects = rng.integers(0, 100, 100_000), rng.normal(size=100)

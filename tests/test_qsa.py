@@ -256,6 +256,7 @@ def test_importing_is_light_and_changes_no_settings():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
 
 
+@pytest.mark.slow
 def test_decisions_that_flip_at_the_start_do_not_stall_the_search():
     table = {"x": 570 + 100 * DATA[0], "y": DATA[1] > 0}
 

@@ -88,6 +88,7 @@ def test_a_sigmoid_with_a_rare_high_value_keeps_the_promise():
 
 
 @pytest.mark.parametrize(("most", "passes"), [(4, True), (1e6, False)])
+@pytest.mark.slow
 def test_a_clip_gets_the_exact_bound_however_wide_it_is(most, passes):
     def g_hat(theta, x):
         return jnp.clip((theta - x) ** 2, max=most) - 0.3

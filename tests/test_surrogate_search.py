@@ -205,6 +205,7 @@ def test_declared_measures_pytrees_and_float64_data():
     assert sj.qsa(KEY, data, admitted, binary, 0.05, **settings).status == sj.Status.TOO_FEW_ROWS
 
 
+@pytest.mark.slow
 def test_text_constraints_call_predict_once_for_each_evaluation():
     x, y = points()
     table, calls = {"x": x, "y": y + (x > 0), "side": np.where(x > 0, "r", "l")}, []

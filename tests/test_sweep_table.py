@@ -124,6 +124,7 @@ def test_each_point_of_the_grid_is_run_as_the_closed_form_says(trials, table):
     assert largest["found"].mean() > 0.6
 
 
+@pytest.mark.slow
 def test_a_grid_compiles_what_one_point_does_and_gives_its_trials(
     problem, trials, compiles, monkeypatch
 ):

@@ -177,6 +177,7 @@ def test_a_range_of_errors_makes_a_regression_exact(run):
     assert (status, json.loads(printed)["constraints"][0]["guarantee"]) == (0, "exact")
 
 
+@pytest.mark.slow
 def test_a_second_file_can_be_the_safety_data(run):
     other = synthetic_loans(3000, seed=2)
     other[other.columns[::-1]].rename(columns=str.upper).to_csv("other.csv", index=False, sep=";")
@@ -199,6 +200,7 @@ def test_a_second_file_can_be_the_safety_data(run):
     assert "the very rows" in run("fit", "loans.csv", *FIT, "--safety-data", "loans.csv")[2]
 
 
+@pytest.mark.slow
 def test_a_constant_model_is_no_solution_unless_it_is_allowed(run):
     # The one feature is the group, so any other model has a gap of 1.
     woman = TABLE["sex"] == "F"
