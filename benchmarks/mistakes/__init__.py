@@ -1,5 +1,5 @@
 """Mistakes that users make, for `benchmarks/ordinary_input.py`.
 
-Each module has `figures(trials)`, the share of trials with a wrong answer, and `refusals(trials)`,
+Each part has `figures(trials)`, the share of trials with a wrong answer, and `refusals(trials)`,
 the share of honest inputs that are refused. A refusal is not a wrong answer.
 """

@@ -4,7 +4,7 @@ The cases on Adult and on the GPA file need SELDOJAX_DATA.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -14,21 +14,12 @@ import numpy as np
 import pandas as pd
 
 import seldojax as sj
+from mistakes.trials import share
 
 DELTA = 0.05
 MEAN_SQUARE = 1.798  # of `rare_large_errors`
 Figures = Iterator[tuple[str, float]]
 Generator = np.random.Generator
-
-
-def share(trial: Callable[[Generator], bool], trials: int, *, if_refused: bool) -> float:
-    total = 0
-    for seed in range(trials):
-        try:
-            total += bool(trial(np.random.default_rng(seed)))
-        except sj.InputError:
-            total += if_refused
-    return total / trials
 
 
 def rare_large_errors(rng: Generator) -> np.ndarray:

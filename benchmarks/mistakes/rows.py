@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.random import Generator
 
 import seldojax as sj
+from mistakes.trials import share
 from seldojax.estimators import SeldonianClassifier
 
 LIMIT = 0.3
@@ -30,17 +31,6 @@ TARGETS = {
 }
 
 Change = Callable[[pd.DataFrame, Generator], pd.DataFrame]
-
-
-def share(trial: Callable[[Generator], bool], trials: int, *, if_refused: bool) -> float:
-    """Return the share of seeded trials that give True."""
-    total = 0
-    for seed in range(trials):
-        try:
-            total += bool(trial(np.random.default_rng(seed)))
-        except sj.InputError:
-            total += if_refused
-    return total / trials
 
 
 def decisions(rng: Generator, rows: int = 1500, *, discrete: bool = False) -> pd.DataFrame:
