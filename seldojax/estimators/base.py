@@ -159,8 +159,9 @@ class SeldonianEstimator(BaseEstimator):
         split = split_table(
             features.drop(columns=identifiers), named, units, seed, self.safety_fraction, own
         )
+        examples = features[identifiers].iloc[split.candidate]
         self.identifiers_ = {
-            name: stand_in(next(iter(features[name].dropna()), "")) for name in identifiers
+            name: stand_in(next(iter(examples[name].dropna()), "")) for name in identifiers
         }
         self.preprocessor_: BaseEstimator | None = None
         model = as_model(self.model)
