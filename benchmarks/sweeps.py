@@ -49,15 +49,26 @@ def scale(arguments: argparse.Namespace, scratch: Path) -> Rows:
         }
 
 
-def gpa_sweep(scratch: Path, task: str, **keys: object) -> tuple[float, pd.DataFrame]:
-    """Run `seldojax sweep` on the GPA file with these TOML keys. Return its seconds and summary."""
+def read_gpa(task: str) -> pd.DataFrame:
+    """Return the GPA file. For classification, its target says whether the GPA is at least 3."""
     table = pd.read_csv(Path(os.environ.get("SELDOJAX_DATA", "."), "gpa.csv"))
     if task == "classification":
         table["gpa"] = (table["gpa"] >= 3).astype(int)
-    table.to_csv(scratch / "gpa.csv", index=False)
-    keys = {"data": "gpa.csv", "task": task, "target": "gpa", "baselines": []} | keys
-    file = scratch / "experiment.toml"
+    return table
+
+
+def write_experiment(folder: Path, table: pd.DataFrame, **keys: object) -> Path:
+    """Write a table, and a TOML file that sweeps it with these keys. Return the latter."""
+    table.to_csv(folder / "table.csv", index=False)
+    keys = {"data": "table.csv", "baselines": []} | keys
+    file = folder / "experiment.toml"
     file.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items()))
+    return file
+
+
+def gpa_sweep(scratch: Path, task: str, **keys: object) -> tuple[float, pd.DataFrame]:
+    """Run `seldojax sweep` on the GPA file with these TOML keys. Return its seconds and summary."""
+    file = write_experiment(scratch, read_gpa(task), task=task, target="gpa", **keys)
     with tempfile.TemporaryDirectory() as out:
         return time_seldojax("sweep", file, "--out", out).seconds, pd.read_csv(f"{out}/summary.csv")
 
@@ -98,7 +109,7 @@ def peer(arguments: argparse.Namespace, scratch: Path) -> Rows:
     peers = {}
     for name, optimizer, more in (("Adam", "adam", 1), ("Powell", "Powell", 10)):
         trials = arguments.peer_trials * len(os.sched_getaffinity(0)) * more
-        start, per_trial, rate = time_peer(arguments.peer, scratch / "gpa.csv", optimizer, trials)
+        start, per_trial, rate = time_peer(arguments.peer, scratch / "table.csv", optimizer, trials)
         peers[name] = (start, per_trial)
         print(
             f"The Toolkit with {name} is scaled up from {trials} trials; solution rate {rate:.2f}"
