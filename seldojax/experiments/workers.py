@@ -40,6 +40,8 @@ _MOST_THREADS = 16
 # the threads together plan for a quarter of it.
 _THREADS_ON_A_GPU = 2
 _GPU_HEADROOM = 4
+# Some of JAX's allocators keep no statistics. The GPU is then taken to have a small card's memory.
+_ASSUMED_GPU_BYTES = 2**33
 # Each thread has this many tasks queued, so that none idles while the caller stores a result.
 _TASKS_AHEAD = 8
 
@@ -94,7 +96,7 @@ class Workers:
         """Return the memory that one thread's program may use on each device."""
         if self.on_cpu:
             return _CPU_BYTES // max(self.places, _LEAST_CPU_SHARES)
-        smallest = min(device.memory_stats()["bytes_limit"] for device in self.devices)
+        smallest = min(map(_memory_of, self.devices))
         return smallest // (_GPU_HEADROOM * self.threads)
 
     def replicate(self, arrays: PyTree[ArrayLike]) -> PyTree[Array]:
@@ -218,6 +220,12 @@ class Workers:
                 return task()
 
         return self._pool.submit(with_callers_precision)
+
+
+def _memory_of(device: jax.Device) -> int:
+    """Return how many bytes JAX may allocate on a GPU."""
+    statistics = device.memory_stats() or {}
+    return statistics.get("bytes_limit") or _ASSUMED_GPU_BYTES
 
 
 def _count_cores() -> int:

@@ -19,6 +19,7 @@ from seldojax.experiments.plan import make_plan
 from seldojax.experiments.population import make_population
 from seldojax.experiments.settings import read_settings
 from seldojax.experiments.trials import block_width
+from seldojax.experiments.workers import Workers
 from seldojax.problems import tutorial
 
 FOUR_DEVICES = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
@@ -174,3 +175,17 @@ def test_what_is_no_scheduler_is_refused():
         sweep(scheduler=8786)
     with pytest.raises(sj.InputError, match="Cannot reach a Dask scheduler"):
         sweep(scheduler="nonsense://127.0.0.1")
+
+
+@pytest.mark.parametrize(
+    ("statistics", "gibibytes_each"),
+    [({"bytes_limit": 2**36}, 8), ({"bytes_in_use": 0}, 1), (None, 1)],
+)
+def test_a_gpu_whose_allocator_reports_no_limit_is_taken_for_a_small_one(
+    statistics, gibibytes_each
+):
+    workers = Workers()
+    workers.on_cpu = False
+    workers.threads = 2
+    workers.devices = [SimpleNamespace(memory_stats=lambda: statistics)]
+    assert workers.bytes_each == gibibytes_each * 2**30
