@@ -165,12 +165,10 @@ def _one_row_per_unit(terms: Sequence[Term], read: Read, rows: Rows) -> Rows:
     first_row = jnp.minimum(jnp.searchsorted(rows.units, jnp.arange(total)), total - 1)
     averaged = selected | ~selected[first_row][rows.units]
     values = jnp.where(averaged, values.T, 0)
-    sum_by_unit = partial(
-        jax.ops.segment_sum, segment_ids=rows.units, num_segments=total, indices_are_sorted=True
-    )
     # Summing deviations from the first row keeps the digits that a long sum of values would lose.
-    sums = sum_by_unit(jnp.where(averaged, values - values[first_row][rows.units], 0))
-    counts = sum_by_unit(averaged.astype(values.dtype))
+    deviations = jnp.where(averaged, values - values[first_row][rows.units], 0)
+    sums = _sums_to_end_of_unit(deviations, rows.units)[first_row]
+    counts = jax.ops.segment_sum(averaged.astype("int32"), rows.units, total)
     first_only = np.array([bool(term.support.binary or term.values.statistic) for term in terms])
     means = values[first_row] + jnp.where(first_only, 0, sums / jnp.maximum(counts, 1))
     # A NaN in a row that is not used must still fail the test.
@@ -178,6 +176,24 @@ def _one_row_per_unit(terms: Sequence[Term], read: Read, rows: Rows) -> Rows:
     start = rows.units[rows.start]
     stop = rows.units[rows.stop - 1] + 1
     return Rows((means, selected[first_row]), start, stop, min(total, loop_shapes().chunk))
+
+
+def _sums_to_end_of_unit(
+    values: Float[Array, "rows terms"], units: Int[Array, " rows"]
+) -> Float[Array, "rows terms"]:
+    """Return, for each row, the sum of its values and those of the later rows of its unit.
+
+    On a GPU, `segment_sum` adds in any order, so its rounding could change a verdict from one run
+    to the next. This adds in a fixed order. Each step doubles the number of rows that a sum covers.
+    """
+    positions = jnp.arange(len(units))
+
+    def double(step: Array, sums: Array) -> Array:
+        partner = positions + (1 << step)
+        in_unit = jnp.take(units, partner, mode="fill", fill_value=-1) == units
+        return sums + jnp.where(in_unit[:, None], jnp.take(sums, partner, axis=0, mode="clip"), 0)
+
+    return jax.lax.fori_loop(0, (len(units) - 1).bit_length(), double, values)
 
 
 def _with_statistics(terms: Sequence[Term], samples: Sequence[Sample], moments: Moments) -> Moments:

@@ -110,3 +110,14 @@ def test_a_row_with_no_unit_is_an_error():
     table = TABLE.assign(person_id=TABLE["person_id"].mask(TABLE.index == 3))
     with pytest.raises(sj.InputError, match="'person_id' has no value in row 3"):
         sj.certify(table, GAP, unit="person_id", **ASKED)
+
+
+def test_units_of_very_different_lengths_are_averaged_whole():
+    rng = np.random.default_rng(0)
+    lengths = np.r_[1025, 256, rng.integers(1, 10, 100)]
+    table = pd.DataFrame({"user": np.repeat(np.arange(len(lengths)), lengths)})
+    table["x"] = rng.normal(size=len(table)) + table["user"] % 3
+    report = sj.safety_test(0.0, table, lambda t, d: d["x"], 0.05, unit="user")
+    means = table.groupby("user")["x"].mean()
+    assert report.measured.mean[0] == pytest.approx(means.mean(), abs=1e-5)
+    assert report.measured.sd[0] == pytest.approx(means.std(), rel=1e-5)
