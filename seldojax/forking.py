@@ -1,4 +1,4 @@
-"""This module refuses to compute in a process that was forked after JAX had started.
+"""This module deals with child processes. It refuses one that was forked after JAX had started.
 
 A fork copies none of XLA's threads, so the child would wait for them for ever. Importing the
 package registers a hook that notes such a fork, and the entry points turn it into an error.
@@ -20,6 +20,18 @@ def refuse_forked_process() -> None:
             ' fork. Start workers with multiprocessing.get_context("spawn"), or use joblib or'
             " seldojax.sweep."
         )
+
+
+def share_gpu_among_workers() -> None:
+    """In a worker process, ask JAX to take a GPU's memory as it needs it.
+
+    JAX otherwise takes 75% when it starts, so the second worker of scikit-learn's `n_jobs` would
+    run out. The user's own setting stands, and so does that of a JAX which has started already.
+    """
+    from multiprocessing import parent_process
+
+    if parent_process() is not None:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def _note_fork() -> None:

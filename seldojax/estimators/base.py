@@ -33,6 +33,7 @@ from seldojax.estimators.identities import (
 )
 from seldojax.estimators.preprocessing import Preprocessor, fit_preprocessor
 from seldojax.estimators.source import ArgumentSource
+from seldojax.forking import share_gpu_among_workers
 from seldojax.reports.small_groups import without_small_groups
 from seldojax.safety.spec import Deltas
 from seldojax.search.protocol import Search
@@ -143,6 +144,7 @@ class SeldonianEstimator(BaseEstimator):
         Returns:
             The estimator.
         """
+        share_gpu_among_workers()
         # A fit that fails must not leave the last one's certificate in place.
         for name in list(vars(self)):
             if name.endswith("_"):

@@ -1,6 +1,8 @@
 """These tests fit the regressor and the classifier, and check their promises on new rows."""
 
+import os
 import pickle
+from contextlib import suppress
 
 import flax.linen as nn
 import numpy as np
@@ -14,6 +16,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.utils.parallel import Parallel, delayed
 
 import seldojax as sj
 from seldojax.estimators import SeldonianRegressor, load_model
@@ -339,3 +342,16 @@ def test_a_flax_module_learns_what_a_line_cannot(tmp_path):
     np.testing.assert_array_equal(model.predict(x[7:8]), model.predict(x)[7:8])
     with pytest.raises(sj.InputError, match="holds no code"):
         model.save(tmp_path / "model")
+
+
+@pytest.mark.slow
+def test_workers_of_n_jobs_do_not_each_take_most_of_a_gpu(monkeypatch):
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
+
+    def setting_in_a_fit():
+        with suppress(sj.InputError):
+            SeldonianRegressor().fit(None, None)
+        return os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE")
+
+    assert Parallel(n_jobs=2)([delayed(setting_in_a_fit)()]) == ["false"]
+    assert setting_in_a_fit() is None
