@@ -26,8 +26,7 @@ CompilerOptions = dict[str, str | int | bool]
 # XLA's splitting of small loops over threads is slower than one thread. The other passes copy
 # nested loops many times, and take half the time to compile for no gain.
 _DISABLED_PASSES = (
-    "cpu-parallel-task-assigner,simplify-while-loops,while-loop-invariant-code-motion,"
-    "while-loop-constant-sinking"
+    "cpu-parallel-task-assigner,while-loop-invariant-code-motion,while-loop-constant-sinking"
 )
 # These options are for a CPU. HOT is for the inner loops of a sweep, which run the longest.
 HOT: CompilerOptions = {

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from seldojax.data.arrays import IntScalar
-from seldojax.data.rows import Data, Rows, Total, count_rows
+from seldojax.data.rows import Data, Rows, Total, count_rows, take_rows
 
 Entry = TypeVar("Entry")
 Sum = TypeVar("Sum")
@@ -19,23 +19,28 @@ Sum = TypeVar("Sum")
 
 @dataclass(frozen=True)
 class Tabulated(Generic[Entry]):
-    """A `Tabulated` holds an entry, which is a pytree of floats, for each chunk of some rows.
+    """A `Tabulated` holds an entry, which is a pytree of arrays, for each chunk of some rows.
 
     Attributes:
-        entries: each entry as one vector, which takes far less time to compile than many arrays.
-            There is room for all the rows that the data's arrays could hold.
+        entries: the entries, stacked. There is room for all the rows that the data could hold.
         filled: the number of entries that have been filled.
-        unravel: turns such a vector back into an entry.
     """
 
-    entries: Float[Array, "room numbers"]
+    entries: Entry
     filled: IntScalar
-    unravel: Callable[[Array], Entry]
 
     def sum(self, term: Callable[[Entry], Total]) -> Total:
         """Return the sum of `term(entry)` over the entries. It may be any pytree."""
-        one_at_a_time = Rows(self.entries, 0, self.filled, chunk=1)
-        return one_at_a_time.sum(lambda batch, mask: term(self.unravel(batch[0])))
+        return self._one_at_a_time.sum(lambda batch, mask: term(take_rows(batch, 0)))
+
+    def sum_rows(self, term: Callable[[Entry], Total]) -> Total:
+        """Do as `sum` does, and also sum the last axis of each array, as `Rows.sum_rows` does."""
+        return self._one_at_a_time.sum_rows(lambda batch, mask: term(take_rows(batch, 0)))
+
+    @property
+    def _one_at_a_time(self) -> Rows:
+        """Return the filled entries as rows, with one in each chunk."""
+        return Rows(self.entries, 0, self.filled, chunk=1)
 
 
 def tabulate(
@@ -44,17 +49,17 @@ def tabulate(
     """Call `compute(batch, mask)` on each chunk. Keep its first results, and add up its second."""
     # With `jit`, one trace serves both to find the shapes and as the body of the loop.
     compute = jax.jit(compute)
-    zero_entry, zero_sum = jax.tree.map(jnp.zeros_like, jax.eval_shape(compute, *rows.chunk_at(0)))
-    flat_entry, unravel = ravel_pytree(zero_entry)
-    flat_sum, unravel_sum = ravel_pytree(zero_sum)
+    entry_shapes, sum_shapes = jax.eval_shape(compute, *rows.chunk_at(0))
     room = -(-count_rows(rows.data) // rows.chunk)
 
-    def add_chunk(index: Array, carried: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add_chunk(index: Array, carried: tuple[Entry, Sum]) -> tuple[Entry, Sum]:
         entries, total = carried
-        (entry, _), (term, _) = map(ravel_pytree, compute(*rows.chunk_at(index)))
-        return lax.dynamic_update_index_in_dim(entries, entry, index, 0), total + term
+        entry, term = compute(*rows.chunk_at(index))
+        write = partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
+        return jax.tree.map(write, entries, entry), jax.tree.map(jnp.add, total, term)
 
     filled = (rows.count + rows.chunk - 1) // rows.chunk
-    empty = jnp.zeros((room, flat_entry.size), flat_entry.dtype)
-    entries, total = lax.fori_loop(0, filled, add_chunk, (empty, flat_sum))
-    return Tabulated(entries, filled, unravel), unravel_sum(total)
+    empty = jax.tree.map(lambda leaf: lax.empty((room, *leaf.shape), leaf.dtype), entry_shapes)
+    zeros = jax.tree.map(jnp.zeros_like, sum_shapes)
+    entries, total = lax.fori_loop(0, filled, add_chunk, (empty, zeros))
+    return Tabulated(entries, filled), total

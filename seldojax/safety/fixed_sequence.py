@@ -91,7 +91,7 @@ def certified_rung(
     # A certified rung whose cost is NaN or infinite must still rank before the uncertified ones.
     most = xp.finfo(cost.dtype).max
     cost = xp.where(certified, xp.where(cost < most, cost, most), xp.inf)
-    return Certified(count - 1 - cost[::-1].argmin(), start < stop)
+    return Certified(xp.where(cost == cost.min(), rung, 0).max(), start < stop)
 
 
 def examine_as_needed(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from seldojax.tracing.functions import STATIC
 # A last layer has the biases as its first row, and then a row of weights for each of its inputs.
 Layer = Float[Array, "inputs outputs"]
 # A contrast is a class's logit less the first class's. So two classes have one, and K have K - 1.
-Contrasts = Float[Array, "*rules contrasts rows"]
+Contrasts = Float[Array, "contrasts rows"]
 
 # A mistake that costs nothing counts as this share of the costliest, so that its log is finite.
 _LEAST_STAKE = 1e-6
@@ -26,14 +27,30 @@ class Examples(NamedTuple):
     """`Examples` holds some rows as the last layer sees them. A masked row is all zeros.
 
     Attributes:
-        inputs: a 1 for the bias, and then the layer's inputs.
+        present: 1 for each row that is not masked.
+        features: the layer's inputs. They keep the data's order of axes, since to transpose them
+            takes longer than to multiply them by the weights.
         labels: a 1 for the row's true class, and a 0 for each of the others.
         weights: each row's weight in the loss and in the cost.
     """
 
-    inputs: Float[Array, "inputs rows"]
+    present: Float[Array, " rows"]
+    features: Float[Array, "rows features"]
     labels: Float[Array, "classes rows"]
     weights: Float[Array, " rows"]
+
+    @property
+    def inputs(self) -> Float[Array, "inputs rows"]:
+        """Return a 1 for the bias, and then the features."""
+        return jnp.vstack([self.present, self.features.T])
+
+    def outputs(self, layer: Layer) -> Float[Array, "outputs rows"]:
+        """Return `layer.T @ inputs`."""
+        return layer[0, :, None] * self.present + jnp.inner(layer[1:].T, self.features)
+
+    def products(self, values: Float[Array, "k rows"]) -> Float[Array, "inputs k"]:
+        """Return `inputs @ values.T`, for values that are 0 in the masked rows."""
+        return jnp.vstack([values.sum(axis=1), (values @ self.features).T])
 
 
 @jax.tree_util.register_dataclass
@@ -42,8 +59,9 @@ class Classifier:
     """A `Classifier` is a model whose theta ends with the biases and weights of a linear layer.
 
     Attributes:
-        read_row: a function of theta and one row of the data. It returns the last layer's inputs,
-            the row's labels and its weight, joined into one vector.
+        read_inputs: a function of theta and one row of the data, which returns the last layer's
+            inputs.
+        read_target: a function of one row, which returns its labels and then its weight.
         costs: the cost of each decision (column) for each true class (row).
         l2: the strength of the penalty on each parameter.
         signs: +1 or -1 for each parameter that must have that sign, and 0 for one that is free. It
@@ -53,7 +71,8 @@ class Classifier:
         layout: turns a flat vector into theta's leaves.
     """
 
-    read_row: Callable[[Theta, Data], Array]
+    read_inputs: Callable[[Theta, Data], Array]
+    read_target: Callable[[Data], Array]
     costs: Float[AnyArray, "classes classes"]
     l2: Float[AnyArray, " dims"]
     signs: Float[AnyArray, " dims"] | None
@@ -93,13 +112,12 @@ class Classifier:
 
     def read(self, point: Array, batch: Data, mask: Bool[Array, " rows"]) -> Examples:
         """Return the rows that `mask` marks, for the model at a point."""
-        theta = self.layout(point)
-        read = jax.vmap(lambda row: self.read_row(theta, row), out_axes=1)(batch)
+        features = jax.vmap(partial(self.read_inputs, self.layout(point)))(batch)
+        target = jax.vmap(self.read_target, out_axes=1)(batch)
         # The other rows may be safety rows, so nothing of them is kept.
-        read = jnp.where(mask, read, 0).astype(point.dtype)
-        inputs, _ = self.layer_shape
-        features, labels, (weights,) = jnp.split(read, [inputs - 1, len(read) - 1])
-        return Examples(jnp.vstack([mask.astype(point.dtype), features]), labels, weights)
+        features = jnp.where(mask[:, None], features, 0).astype(point.dtype)
+        target = jnp.where(mask, target, 0).astype(point.dtype)
+        return Examples(mask.astype(point.dtype), features, target[:-1], target[-1])
 
     def contrasts_of(self, layer: Layer) -> Float[Array, "inputs contrasts"]:
         """Return the weights that give the contrasts. A single output is a contrast already."""
@@ -112,12 +130,29 @@ class Classifier:
 
 def probabilities(contrasts: Contrasts) -> Float[Array, "classes rows"]:
     """Return the softmax of the logits that have these contrasts."""
-    return jax.nn.softmax(with_first_class(contrasts), axis=-2)
+    others = later_probabilities(contrasts)
+    return jnp.vstack([jnp.maximum(1 - others.sum(axis=0), 0), others])
 
 
-def with_first_class(contrasts: Contrasts) -> Float[Array, "*rules classes rows"]:
+def later_probabilities(contrasts: Contrasts) -> Contrasts:
+    """Return the `probabilities` of the classes after the first."""
+    if len(contrasts) == 1:  # The sigmoid is the same, and takes far less time.
+        return jax.nn.sigmoid(contrasts)
+    return jax.nn.softmax(_with_first_class(contrasts), axis=0)[1:]
+
+
+def log_losses(contrasts: Contrasts, examples: Examples) -> Float[Array, " rows"]:
+    """Return each row's weight times minus the log of its true class's probability."""
+    if len(contrasts) == 1:
+        first_class, second_class = examples.labels
+        return examples.weights * jax.nn.softplus((first_class - second_class) * contrasts[0])
+    logs = jax.nn.log_softmax(_with_first_class(contrasts), axis=0)
+    return -examples.weights * jnp.sum(examples.labels * logs, axis=0)
+
+
+def _with_first_class(contrasts: Contrasts) -> Float[Array, "classes rows"]:
     """Return logits that have these contrasts, by giving the first class a logit of 0."""
-    return jnp.concatenate([jnp.zeros_like(contrasts[..., :1, :]), contrasts], axis=-2)
+    return jnp.pad(contrasts, ((1, 0), (0, 0)))
 
 
 def stakes(costs: Float[AnyArray, "classes classes"]) -> Float[AnyArray, " classes"]:

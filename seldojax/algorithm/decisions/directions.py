@@ -52,11 +52,16 @@ class CrossProducts(NamedTuple):
         targets: Float[Array, "contrasts targets rows"],
     ) -> "CrossProducts":
         """Return the sums over some rows."""
-        inputs = examples.inputs * curvature
+        # One product serves the bias, the labels and the targets, and takes no longer than each.
+        classes = len(examples.labels)
+        others = jnp.vstack([examples.labels, targets.reshape(-1, len(curvature))])
+        by_labels, by_targets = jnp.split(examples.products(others * curvature), [classes], axis=1)
+        by_bias = by_labels.sum(axis=1, keepdims=True)
+        by_features = examples.features.T @ (examples.features * curvature[:, None])
         return cls(
-            inputs=inputs @ examples.inputs.T,
-            inputs_by_labels=inputs @ examples.labels.T,
-            inputs_by_targets=jnp.einsum("ir,ktr->ikt", inputs, targets),
+            inputs=jnp.hstack([by_bias, jnp.vstack([by_bias[1:].T, by_features])]),
+            inputs_by_labels=by_labels,
+            inputs_by_targets=by_targets.reshape(-1, *targets.shape[:2]),
             labels_by_targets=jnp.einsum("cr,ktr->ckt", examples.labels * curvature, targets),
             targets=jnp.einsum("ksr,ktr->st", targets * curvature, targets),
         )
@@ -92,7 +97,7 @@ class Regression(NamedTuple):
         so the corrected values would predict the targets in reverse, if only slightly.
         """
         # The whitening is triangular, so its first row is the bias's alone.
-        spread = jnp.sum((self.whitening[1:] @ examples.inputs) ** 2, axis=0)
+        spread = jnp.sum(examples.outputs(self.whitening[1:].T) ** 2, axis=0)
         return spread / (1 - jnp.minimum(spread * curvature, _MOST_LEVERAGE))
 
 
@@ -142,7 +147,7 @@ class Directions(NamedTuple):
         """Return each row's leave-one-out fitted values, and the combinations that they predict."""
         actual = jnp.einsum("ktr,td->kdr", targets, self.mixing)
         actual -= jnp.einsum("cr,ckd->kdr", examples.labels, self.class_means)
-        fitted = jnp.einsum("ir,ikd->kdr", examples.inputs, self.weights)
+        fitted = examples.outputs(self.weights.reshape(len(self.weights), -1)).reshape(actual.shape)
         return fitted - influence * (actual - fitted), actual
 
 

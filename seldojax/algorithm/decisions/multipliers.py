@@ -20,9 +20,10 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
-from seldojax.algorithm.decisions.classifier import probabilities, stakes
-from seldojax.algorithm.decisions.rules import Chunk, Rule, Rules, Sums
+from seldojax.algorithm.decisions.classifier import later_probabilities, stakes
+from seldojax.algorithm.decisions.rules import Chunk, Rule, Rules, Sums, decided
 from seldojax.algorithm.predicted_bounds import estimates
+from seldojax.numerics.products import inner_products
 from seldojax.safety.spec import RowSpec
 from seldojax.search.protocol import BOLDEST_SHARE, Score
 
@@ -56,32 +57,26 @@ class Solutions(NamedTuple):
         rules, scores: the rules and their scores.
         multipliers: each inequality's multiplier in the step from each rule.
         slopes: the slope of each inequality at each rule, in margins.
-        centres, spreads: the mean of each rule's contrasts, and their standard deviation.
     """
 
     rules: Float[Array, "steps coordinates"]
     scores: Score
     multipliers: Float[Array, "steps inequalities"]
     slopes: Float[Array, "steps inequalities coordinates"]
-    centres: Float[Array, "steps contrasts"]
-    spreads: Float[Array, " steps"]
 
 
 class _Local(NamedTuple):
     """`_Local` holds sums over the rows that describe one rule and those near it.
 
     Attributes:
-        changes: the result of `Rules.changes_by`.
+        changes: what the rule's decisions add to the first class's joined `Sums`.
         slopes: its slopes, with a softmax in place of the decisions.
         curvature: that of the total cost, by Gauss and Newton's approximation.
-        contrasts, squared_contrasts: the rule's contrasts, and their squares.
     """
 
     changes: Float[Array, " sums"]
     slopes: Float[Array, "sums coordinates"]
     curvature: Float[Array, "coordinates coordinates"]
-    contrasts: Float[Array, " contrasts"]
-    squared_contrasts: Float[Array, " contrasts"]
 
 
 def solve(rules: Rules, start: Rule) -> Solutions:
@@ -92,19 +87,17 @@ def solve(rules: Rules, start: Rule) -> Solutions:
     longest = _LONGEST_STEP * rules.spread * len(rules.centre) ** 0.5
 
     def take_step(rule: Rule, share: Array) -> tuple[Rule, Solutions]:
-        local = rules.chunks.sum(partial(_local, rules, rule, temperature))
+        local = rules.chunks.sum_rows(partial(_local, rules, rule, temperature))
         score = rules.score_from(local.changes)
-        slopes = Sums.split(local.slopes)
+        slopes = Sums.split(local.slopes * rules.scales / temperature)
+        curvature = local.curvature * jnp.outer(rules.scales, rules.scales) / temperature
         unit, excess, excess_slopes = _excess(rules.scorer.spec, score, slopes, share)
         # The cost is divided by the stake, so that its unit does not matter.
         cost_slope = _DAMPING * slopes.expected_cost / (count * stake)
-        step = _minimise(cost_slope, local.curvature / (count * stake), excess, excess_slopes)
+        step = _minimise(cost_slope, curvature / (count * stake), excess, excess_slopes)
         multipliers = _PENALTY * stake * jnp.maximum(excess + excess_slopes @ step, 0) / unit
-
-        centre = local.contrasts / count
-        spread = jnp.sqrt(jnp.maximum(jnp.mean(local.squared_contrasts / count - centre**2), 0))
         step *= longest / jnp.maximum(jnp.linalg.norm(step), longest)
-        return rule + step, Solutions(rule, score, multipliers, excess_slopes, centre, spread)
+        return rule + step, Solutions(rule, score, multipliers, excess_slopes)
 
     # The last step is taken only to score the rule that it starts from.
     _, solutions = lax.scan(take_step, start, jnp.asarray([*SHARES, 1], start.dtype))
@@ -112,21 +105,21 @@ def solve(rules: Rules, start: Rule) -> Solutions:
 
 
 def _local(rules: Rules, rule: Rule, temperature: Array, chunk: Chunk) -> _Local:
-    """Return the sums over one chunk.
+    """Return the terms of one chunk, with a last axis that has yet to be summed.
 
     If a decision's chance is q_k, and its contrast has the slope u_k, the slope of that chance is
-    q_k (u_k - sum_j q_j u_j) / temperature.
+    q_k (u_k - sum_j q_j u_j) / temperature. The division is left to the caller, and so are the
+    rule's scales.
     """
     contrasts = rules.contrasts(rule, chunk)
-    chances = probabilities(contrasts / temperature)[1:, None]
-    slopes = jax.jacfwd(rules.contrasts)(rule, chunk).swapaxes(1, 2)
-    chance_slopes = chances * (slopes - jnp.sum(chances * slopes, axis=0)) / temperature
+    chances = later_probabilities(contrasts / temperature)
+    slopes = rules.slopes(rule, chunk)
+    mean_slopes = jnp.sum(chances * slopes, axis=1, keepdims=True)
+    chance_slopes = chances * (slopes - mean_slopes)
     return _Local(
-        changes=rules.changes_by(contrasts, chunk),
-        slopes=jnp.einsum("ksr,kcr->sc", chunk.changes, chance_slopes),
-        curvature=jnp.einsum("kbr,kcr->bc", chunk.stiffness * slopes, chance_slopes),
-        contrasts=contrasts.sum(axis=1),
-        squared_contrasts=jnp.sum(contrasts**2, axis=1),
+        changes=inner_products(chunk.changes, decided(contrasts)[None])[:, 0],
+        slopes=inner_products(chunk.changes, chance_slopes),
+        curvature=inner_products(chunk.stiffness * slopes, chance_slopes),
     )
 
 

@@ -21,7 +21,6 @@ from jaxtyping import Array, Float, Int
 
 from seldojax.algorithm.decisions.multipliers import FIRST_STEPS, SHARES, Solutions
 from seldojax.algorithm.decisions.rules import Rule, Rules
-from seldojax.data.rows import take_rows
 from seldojax.search.protocol import Score
 
 # A ray is a straight part of a path. Its knots lie at these shares of its length, closest together
@@ -72,11 +71,9 @@ def lay_paths(rules: Rules, optimum: Rule, solutions: Solutions) -> Knots:
     """Score the knots of every path. `optimum` is the cheapest rule if the limits are ignored."""
     contrasts = len(rules.centre)
     rays = _threshold_rays(rules, optimum, rules.centre + optimum[:contrasts], rules.spread)
-    for step in (_AT_LIMITS, _AT_MARGIN):
-        rule, centre, spread = take_rows(
-            (solutions.rules, solutions.centres, solutions.spreads), step
-        )
-        rays += _threshold_rays(rules, rule, centre, spread)
+    starts = solutions.rules[np.array([_AT_LIMITS, _AT_MARGIN])]
+    for start in zip(starts, *jax.vmap(rules.centre_and_spread)(starts), strict=True):
+        rays += _threshold_rays(rules, *start)
     rays += _straight_rays(rules, solutions)
 
     on_rays = jnp.concatenate(rays)

@@ -24,6 +24,7 @@ from seldojax.algorithm.usefulness import LEAST_SHARE_OF_NOISE
 from seldojax.data.arrays import AnyArray
 from seldojax.data.tabulated import Tabulated
 from seldojax.numerics.moments import Moments, safe_sqrt
+from seldojax.numerics.products import combination
 from seldojax.search.protocol import Score
 
 Rule = Float[Array, " coordinates"]
@@ -48,10 +49,10 @@ class Sums(NamedTuple):
     gain: Array
     squared_gain: Array
 
-    def joined(self) -> Float[Array, "classes sums rows"]:
-        """Join fields of the shapes (classes, measures, rows) and (classes, rows) into one."""
+    def joined(self) -> Float[Array, "sums classes rows"]:
+        """Join fields of the shapes (measures, classes, rows) and (classes, rows) into one."""
         counts, values, squares, *others = self
-        return jnp.concatenate([counts, values, squares, jnp.stack(others, axis=1)], axis=1)
+        return jnp.concatenate([counts, values, squares, *(other[None] for other in others)])
 
     @classmethod
     def split(cls, joined: Float[Array, "sums ..."]) -> "Sums":
@@ -64,18 +65,17 @@ class Chunk(NamedTuple):
     """A `Chunk` holds all that the rules need of some rows. A masked row is all zeros.
 
     Attributes:
-        present: 1 for each row that is not masked.
         score: the learnt contrasts, with each row left out if the model is linear.
-        moves: what each direction adds to them, with each row left out.
+        moves: what each coordinate of a rule adds to them, before `Rules.scales` is applied. That
+            is 1 for a bias, and a direction's value with the row left out.
         changes: what each decision adds to the joined `Sums`, beyond the first class's.
         stiffness: how fast the expected gain from a decision grows with the contrast.
         inputs: the last layer's inputs if some weight has a sign to keep, and otherwise None.
     """
 
-    present: Float[Array, " rows"]
     score: Contrasts
-    moves: Float[Array, "contrasts directions rows"]
-    changes: Float[Array, "contrasts sums rows"]
+    moves: Float[Array, "coordinates contrasts rows"]
+    changes: Float[Array, "sums contrasts rows"]
     stiffness: Float[Array, " rows"]
     inputs: Float[Array, "inputs rows"] | None
 
@@ -103,8 +103,8 @@ class Rules:
         classifier: the model.
         learnt: the point that gives the score.
         chunks: the rows.
-        scales: multiplies each direction's `moves`, to a root mean square of 1 or else to 0.
-        weights: what each coordinate of a rule adds to the weights of the contrasts.
+        scales: multiplies each coordinate's `moves`, to a root mean square of 1 or else to 0.
+        weights: what each coordinate adds to the weights of the contrasts, before its scale.
         constant_sums: the joined `Sums` of each constant decision.
         constant: the best of those.
         centre, spread: the mean of each learnt contrast, and their standard deviation.
@@ -114,7 +114,7 @@ class Rules:
     classifier: Classifier
     learnt: Float[Array, " dims"]
     chunks: Tabulated[Chunk]
-    scales: Float[Array, " directions"]
+    scales: Float[Array, " coordinates"]
     weights: Float[Array, "inputs contrasts coordinates"]
     constant_sums: Float[Array, "classes sums"]
     constant: BestConstant
@@ -128,47 +128,62 @@ class Rules:
 
     def of_biases(self, biases: Float[AnyArray, " contrasts"]) -> Rule:
         """Return the rule that only adds these biases."""
-        return jnp.concatenate([biases.astype(self.scales.dtype), jnp.zeros_like(self.scales)])
+        return jnp.pad(biases.astype(self.scales.dtype), (0, len(self.scales) - len(biases)))
 
     def theta(self, rule: Rule) -> Float[Array, " dims"]:
         """Return the model that decides by a rule."""
-        return self.classifier.within_signs(self._theta_of_any_signs(rule))
+        return self.classifier.within_signs(self._theta_of_any_signs(rule * self.scales))
 
-    def _theta_of_any_signs(self, rule: Rule) -> Float[Array, " dims"]:
-        """Return the model that decides by a rule, before any weight is held at 0."""
+    def _theta_of_any_signs(self, scaled: Rule) -> Float[Array, " dims"]:
+        """Return the model for a rule times `scales`, before any weight is held at 0."""
         classifier = self.classifier
-        layer = classifier.last_layer(self.learnt) + classifier.layer_of(self.weights @ rule)
+        layer = classifier.last_layer(self.learnt) + classifier.layer_of(self.weights @ scaled)
         return classifier.with_last_layer(self.learnt, layer)
 
     def contrasts(self, rule: Rule, chunk: Chunk) -> Contrasts:
         """Return a rule's contrasts for some rows. They are 0 for a masked row."""
-        biases, multiples = jnp.split(rule, [len(self.centre)])
-        moved = jnp.sum((multiples * self.scales)[:, None] * chunk.moves, axis=1)
-        contrasts = chunk.score + biases[:, None] * chunk.present + moved
+        contrasts = chunk.score + combination(rule * self.scales, chunk.moves)
         if chunk.inputs is None:
             return contrasts
-        held_back = self.classifier.last_layer(self.theta(rule) - self._theta_of_any_signs(rule))
-        return contrasts + self.classifier.contrasts_of(held_back).T @ chunk.inputs
+        return contrasts + self._held_back(rule * self.scales).T @ chunk.inputs
 
-    def changes_by(self, contrasts: Contrasts, chunk: Chunk) -> Float[Array, "*rules sums"]:
-        """Return what the decisions add to the first class's joined `Sums`, on some rows."""
-        is_decided = contrasts > 0
-        if len(self.centre) > 1:
-            is_decided &= jax.nn.one_hot(
-                contrasts.argmax(-2), len(self.centre), axis=-2, dtype=bool
-            )
-        return jnp.einsum("...kr,ksr->...s", is_decided.astype(contrasts.dtype), chunk.changes)
+    def slopes(self, rule: Rule, chunk: Chunk) -> Float[Array, "coordinates contrasts rows"]:
+        """Return the slope of `contrasts` in each coordinate of the rule times `scales`."""
+        if chunk.inputs is None:
+            return chunk.moves
+        held_back = jax.jacfwd(self._held_back)(rule * self.scales)
+        return chunk.moves + jnp.einsum("ikc,ir->ckr", held_back, chunk.inputs)
+
+    def _held_back(self, scaled: Rule) -> Float[Array, "inputs contrasts"]:
+        """Return what the contrasts' weights gain when those with the wrong sign are held at 0."""
+        point = self._theta_of_any_signs(scaled)
+        change = self.classifier.last_layer(self.classifier.within_signs(point) - point)
+        return self.classifier.contrasts_of(change)
+
+    def centre_and_spread(self, rule: Rule) -> tuple[Float[Array, " contrasts"], Float[Array, ""]]:
+        """Return the mean of each of a rule's contrasts, and their standard deviation."""
+
+        def powers(chunk: Chunk) -> tuple[Array, Array]:
+            contrasts = self.contrasts(rule, chunk)
+            return contrasts, contrasts**2
+
+        total, squares = self.chunks.sum_rows(powers)
+        centre = total / self.count
+        return centre, safe_sqrt(jnp.mean(squares / self.count - centre**2))
 
     def scores(self, rules: Float[Array, "rules coordinates"]) -> Score:
         """Score several rules in one pass over the rows."""
 
-        def changes(chunk: Chunk) -> Array:
-            return self.changes_by(jax.vmap(self.contrasts, (0, None))(rules, chunk), chunk)
+        def changes(chunk: Chunk) -> Float[Array, "sums rules"]:
+            def decisions(rule: Rule) -> Contrasts:
+                return decided(self.contrasts(rule, chunk))
 
-        return jax.vmap(self.score_from)(self.chunks.sum(changes))
+            return jnp.einsum("skr,krn->sn", chunk.changes, jax.vmap(decisions, out_axes=2)(rules))
+
+        return jax.vmap(self.score_from, in_axes=1)(self.chunks.sum(changes))
 
     def score_from(self, changes: Float[Array, " sums"]) -> Score:
-        """Return the score of the rule for which `changes_by` has this total."""
+        """Return the score of the rule whose decisions add this to the first class's `Sums`."""
         sums = Sums.split(self.constant_sums[0] + changes)
         count = self.count
         loss = moments_of_sums(sums.cost, sums.squared_cost, count)
@@ -191,6 +206,14 @@ class Rules:
         """Return the expected cost of the best constant, or infinity if none keeps the limits."""
         sums = Sums.split(self.constant_sums[self.constant.decision])
         return jnp.where(self.constant.exists, sums.expected_cost / self.count, jnp.inf)
+
+
+def decided(contrasts: Contrasts) -> Contrasts:
+    """Return 1 for each class that a row is given, and otherwise 0. The first class is left out."""
+    is_decided = contrasts > 0
+    if len(contrasts) > 1:
+        is_decided &= jax.nn.one_hot(contrasts.argmax(0), len(contrasts), axis=0, dtype=bool)
+    return is_decided.astype(contrasts.dtype)
 
 
 def moments_of_sums(total: Array, squares: Array, count: Array) -> Moments:

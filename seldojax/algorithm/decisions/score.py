@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seldojax.algorithm.decisions.classifier import Classifier, with_first_class
+from seldojax.algorithm.decisions.classifier import Classifier, log_losses
 from seldojax.compiling.pinning import unpinned
 from seldojax.data.rows import Data, Rows
 from seldojax.search.lagrangian import Lagrangian
@@ -62,8 +62,7 @@ def _total_loss(classifier: Classifier, point: Point, batch: Data, mask: Array) 
     """Return the sum of some rows' weighted log losses."""
     examples = classifier.read(point, batch, mask)
     weights = classifier.contrasts_of(classifier.last_layer(point))
-    logits = with_first_class(weights.T @ examples.inputs)
-    return -jnp.sum(examples.weights * examples.labels * jax.nn.log_softmax(logits, axis=0))
+    return log_losses(examples.outputs(weights), examples).sum()
 
 
 def _free_slope(classifier: Classifier, point: Point, slope: Point) -> Point:

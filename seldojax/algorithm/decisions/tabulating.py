@@ -71,7 +71,7 @@ def _read(
     """Read some rows. The measures are evaluated at the models that make one decision for all."""
     examples = classifier.read(learnt, batch, mask)
     layer = classifier.last_layer(learnt)
-    score = classifier.contrasts_of(layer).T @ examples.inputs
+    score = examples.outputs(classifier.contrasts_of(layer))
 
     def measures_for(decision: Float[Array, " classes"]) -> tuple[Array, Array]:
         biases = classifier.layer_of((decision[1:] - decision[0])[None])
@@ -136,16 +136,16 @@ def make_rules(scorer: RowScorer, classifier: Classifier, learnt: Float[Array, "
         chances = probabilities(score)
         table = _table(reading, chances, costs, constant.decision, count).joined()
         uncertainty = 1 - jnp.sum(chances**2, axis=0)
+        biases = jnp.eye(contrast_count, dtype=dtype)[..., None] * examples.present
         chunk = Chunk(
-            present=examples.inputs[0],
             score=score,
-            moves=moves,
-            changes=table[1:] - table[0],
+            moves=jnp.concatenate([biases, moves.swapaxes(0, 1)]),
+            changes=table[:, 1:] - table[:, :1],
             stiffness=examples.weights * uncertainty * (stakes(costs) @ chances),
             inputs=None if classifier.signs is None else examples.inputs,
         )
         totals = _Totals(
-            table=table.sum(axis=2),
+            table=table.sum(axis=2).T,
             score=score.sum(axis=1),
             squared_score=jnp.sum(score**2, axis=1),
             squared_moves=jnp.sum(curvature * moves**2, axis=(0, 2)),
@@ -165,8 +165,8 @@ def make_rules(scorer: RowScorer, classifier: Classifier, learnt: Float[Array, "
         classifier=classifier,
         learnt=learnt,
         chunks=chunks,
-        scales=scales,
-        weights=jnp.concatenate([bias_weights, directions.weights * scales], axis=2),
+        scales=jnp.pad(scales, (contrast_count, 0), constant_values=1),
+        weights=jnp.concatenate([bias_weights, directions.weights], axis=2),
         constant_sums=totals.table,
         constant=constant,
         centre=score.mean,
@@ -200,9 +200,9 @@ def _table(reading: _Reading, chances: Array, costs: Array, constant: Array, cou
     cost = examples.weights * (costs.T @ examples.labels)
     gain = cost[constant] - cost
     return Sums(
-        counts=reading.counts,
-        values=reading.values,
-        squares=reading.values**2,
+        counts=reading.counts.swapaxes(0, 1),
+        values=reading.values.swapaxes(0, 1),
+        squares=reading.values.swapaxes(0, 1) ** 2,
         expected_cost=examples.weights * (costs.T @ expected_labels),
         cost=cost,
         squared_cost=cost**2,

@@ -11,6 +11,7 @@ from seldojax.algorithm.decisions.classifier import Classifier, cost_biases
 from seldojax.algorithm.decisions.search import DecisionSearch
 from seldojax.constraints.conditions import is_among
 from seldojax.data.rows import Data, take_rows
+from seldojax.data.task import Task
 from seldojax.data.theta import Layout, Theta, flatten
 from seldojax.safety.spec import flat_l2
 from seldojax.search.lagrangian import Lagrangian
@@ -32,12 +33,12 @@ def usual_search(family: SearchSpace, data: Data) -> Search:
 def as_classifier(family: SearchSpace, data: Data) -> Classifier:
     """Describe a family of deciding classifiers. Only the shapes and dtypes of `data` are read."""
     row = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), data)
-    graph = trace_precisely(partial(_read_row, family), family.init, row)
     for_score, for_groups = family.model.last_marks(
         family.task, family.width, family.for_score, family.for_groups
     )
     return Classifier(
-        read_row=Replay.of(graph),
+        read_inputs=Replay.of(trace_precisely(partial(_read_inputs, family), family.init, row)),
+        read_target=Replay.of(trace_precisely(partial(_read_target, family.task), (), row)),
         costs=np.asarray(family.costs, np.float32),
         l2=np.asarray(flat_l2(family.l2, family.init), np.float32),
         signs=None if family.signs is None else flatten(family.signs),
@@ -47,14 +48,17 @@ def as_classifier(family: SearchSpace, data: Data) -> Classifier:
     )
 
 
-def _read_row(family: SearchSpace, theta: Theta, row: Data) -> Array:
-    """Return the last layer's inputs for one row, followed by its labels and its weight."""
+def _read_inputs(family: SearchSpace, theta: Theta, row: Data) -> Array:
+    """Return the last layer's inputs for one row."""
+    return family.model.last_inputs(family.task, theta, row[FEATURES][None])[0]
+
+
+def _read_target(task: Task, no_theta: Theta, row: Data) -> Array:
+    """Return one row's labels, followed by its weight."""
     data = take_rows(row, None)
-    task = family.task
-    inputs = family.model.last_inputs(task, theta, data[FEATURES])
     labels = [is_among(data[task.target], [label]) for label in task.classes or ()]
     weight = data.get(WEIGHT, np.ones(1))
-    return jnp.concatenate([part.astype(inputs.dtype) for part in (inputs[0], *labels, weight)])
+    return jnp.concatenate([part.astype(data[FEATURES].dtype) for part in (*labels, weight)])
 
 
 def with_cost_biases(family: SearchSpace, theta: Theta, factor: int) -> Theta:
