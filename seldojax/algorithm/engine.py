@@ -14,8 +14,8 @@ from seldojax.algorithm.methods import note_on
 from seldojax.algorithm.results.conclusion import Conclusion
 from seldojax.algorithm.results.findings import Label
 from seldojax.algorithm.results.result import Report, Result
-from seldojax.algorithm.selection import Selection, select
-from seldojax.compiling.overlap import in_turn
+from seldojax.algorithm.selection import Selection, select, with_overlap
+from seldojax.compiling.pinning import Pinned, pin
 from seldojax.data.arrays import AnyArray, is_traced, namespace, to_host
 from seldojax.data.rows import take_rows
 from seldojax.data.split import Split
@@ -43,16 +43,34 @@ def run(
         search: a search that `evaluator.choose_search` has accepted.
         notes: sentences for the result, such as what was assumed of the data.
     """
+    pinned_search = pin(search)
 
-    def select_candidates() -> Selection:
-        score = evaluator.scorer(split.searched, split.safety_count)
-        return select(key, score, flatten(theta), search)
+    def select_and_test() -> tuple[Selection, Conclusion]:
+        selection = select_candidates(key, evaluator, split, theta, pinned_search)
+        return selection, evaluator.test(selection.ladder, split)
 
-    def test_candidates(selection: Selection) -> Conclusion:
-        evaluator.check_selection()
-        return evaluator.test(selection.ladder, split)
+    selection, conclusion = with_overlap(search, select_and_test)
+    return finish(result_of(evaluator, split, theta, selection, conclusion), evaluator, notes)
 
-    selection, conclusion = in_turn(select_candidates, test_candidates)
+
+def select_candidates(
+    key: PRNGKeyArray,
+    evaluator: Evaluator,
+    split: Split,
+    theta: Theta,
+    search: Search | Pinned[Search],
+) -> Selection:
+    """Do the step of `run` that comes before the test. A sweep compiles it on its own."""
+    score = evaluator.scorer(split.searched, split.safety_count)
+    selection = select(key, score, flatten(theta), search)
+    evaluator.check_selection()
+    return selection
+
+
+def result_of(
+    evaluator: Evaluator, split: Split, theta: Theta, selection: Selection, conclusion: Conclusion
+) -> Result:
+    """Do the step of `run` that comes after the test. The result has yet to get its words."""
     result, rung = to_host(conclusion)
     candidate = take_rows(selection.ladder.rungs, rung)
     trace = selection.trace
@@ -72,7 +90,7 @@ def run(
         assert selection.ladder.scores is not None
         gain = take_rows(selection.ladder.scores.gain, rung)
         result = _with_refusal(result, evaluator.refusal(candidate, split, gain))
-    return finish(result, evaluator, notes)
+    return result
 
 
 def finish(report: AnyReport, evaluator: Evaluator, notes: Sequence[str] = ()) -> AnyReport:

@@ -4,6 +4,7 @@ It reads the user's arguments, splits the rows, and hands the problem to `engine
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Unpack
 
 import jax
@@ -23,9 +24,9 @@ from seldojax.algorithm.objective import (
 )
 from seldojax.algorithm.own_data import mark_sets, named_sets, require_separate_sets
 from seldojax.algorithm.results.result import Result
-from seldojax.algorithm.selection import Selection, select
+from seldojax.algorithm.selection import select, with_overlap
 from seldojax.algorithm.untraced import UntracedObjective
-from seldojax.compiling.overlap import in_turn
+from seldojax.compiling.pinning import pin
 from seldojax.compiling.programs import compiled
 from seldojax.constraints.context import ContextOptions
 from seldojax.constraints.measure import Measure
@@ -241,17 +242,13 @@ def select_candidate(
     )
     evaluator = objective.evaluator(setup)
     chosen_search = evaluator.choose_search(search, theta)
-
-    def select_candidates() -> Selection:
-        score = evaluator.scorer(random_order(key, _FOR_THE_SPLIT, rows), safety_rows)
-        return select(key, score, flatten(theta), chosen_search)
-
-    def likeliest(selection: Selection) -> Theta:
-        evaluator.check_selection()
-        return unflatten(theta, take_rows(selection.ladder.rungs, selection.ladder.likeliest))
-
     with objective.precision():
-        _, candidate = in_turn(select_candidates, likeliest)
+        score = evaluator.scorer(random_order(key, _FOR_THE_SPLIT, rows), safety_rows)
+        selection = with_overlap(
+            chosen_search, partial(select, key, score, flatten(theta), pin(chosen_search))
+        )
+        evaluator.check_selection()
+        candidate = unflatten(theta, take_rows(selection.ladder.rungs, selection.ladder.likeliest))
     return objective.as_answer(candidate)
 
 

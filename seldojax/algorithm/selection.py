@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from seldojax.algorithm.evaluator import CandidateScorer
 from seldojax.algorithm.ladder import Candidates, Ladder
 from seldojax.algorithm.results.trace import Trace
+from seldojax.compiling.overlap import Output, overlapping
 from seldojax.compiling.pinning import Pinned, pin, unpinned
 from seldojax.compiling.programs import compiled
 from seldojax.data.arrays import AnyArray, namespace, refuse_tracers, to_host
@@ -45,12 +46,23 @@ class Selection:
 
 
 def select(
-    key: PRNGKeyArray, score: CandidateScorer, start: Float[AnyArray, " dims"], search: Search
+    key: PRNGKeyArray,
+    score: CandidateScorer,
+    start: Float[AnyArray, " dims"],
+    search: Search | Pinned[Search],
 ) -> Selection:
     """Run the search from `start`, and return its points as the method's ladder."""
-    if runs_on_host(search):
-        return to_host(_select_on_host(key, score, start, search))
+    if runs_on_host(unpinned(search)):
+        return to_host(_select_on_host(key, score, start, unpinned(search)))
     return to_host(_select_in_one_program(key, score, start, pin(search)))
+
+
+def with_overlap(search: Search, call: Callable[[], Output]) -> Output:
+    """Return `call()`, which selects with this search, and compile its programs side by side.
+
+    That may make the call twice, so it is not done for a search on the host, which may be costly.
+    """
+    return call() if runs_on_host(search) else overlapping(call)
 
 
 @compiled

@@ -1,45 +1,56 @@
-"""This module lets one program compile on another core while the caller does something else.
+"""This module lets programs compile on other cores while the caller traces the next ones.
 
-Compiling is most of a single fit's time, and XLA uses one core for it. Neither function here
-changes what is computed.
+Compiling is most of a single fit's time, and XLA uses about one core for each program. So a chain
+of programs is first gone through as a dry run, in which a function under `@compiled` starts to
+compile its program and returns zeros. Neither function here changes what is computed.
 """
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TypeVar
 
-from jaxtyping import PyTree
+import numpy as np
 
-First = TypeVar("First")
-Second = TypeVar("Second")
-
-# `compiled` reads these two. Each holds only within one of the calls below, on its own thread.
-next_step: ContextVar[Callable[[PyTree], object] | None] = ContextVar("next_step", default=None)
-compile_only: ContextVar[bool] = ContextVar("compile_only", default=False)
+Output = TypeVar("Output")
 
 
-def in_turn(first: Callable[[], First], second: Callable[[First], Second]) -> tuple[First, Second]:
-    """Call `first`, pass its result to `second`, and return both results.
+@dataclass
+class Attempt:
+    """An `Attempt` is one run through a chain of programs.
 
-    If `first` returns the result of the program `tuning.SLOW_TO_COMPILE`, and that has to be
-    compiled, `second` is also called beforehand on zeros of the same shapes. Its own programs then
-    compile at the same time. So `second` must have no side effects.
+    Attributes:
+        is_dry: whether it has become a dry run, by reaching a program that has yet to be compiled.
     """
-    token = next_step.set(second)
-    try:
-        result = first()
-    finally:
-        next_step.reset(token)
-    return result, second(result)
+
+    is_dry: bool = False
+
+
+# `compiled` reads this. It holds only within one of the calls below, on its own thread.
+attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
+
+
+def overlapping(call: Callable[[], Output]) -> Output:
+    """Return `call()`, with all the programs that it runs compiled side by side.
+
+    If any has to be compiled, `call` is made twice. So it must have no side effects, and must
+    accept zeros from the functions that it calls.
+    """
+    first = Attempt()
+    result = _make(first, call)
+    return call() if first.is_dry else result
 
 
 def compile_ahead(call: Callable[[], object]) -> None:
-    """Start to compile the program that `call` would run, and return without running it.
+    """Start to compile the programs that `call` would run, and return without running any."""
+    _make(Attempt(is_dry=True), call)
 
-    Within `call`, a function under `@compiled` returns None, so nothing may use its result.
-    """
-    token = compile_only.set(True)
+
+def _make(this_attempt: Attempt, call: Callable[[], Output]) -> Output:
+    """Make the call as this attempt. NumPy would warn of the arithmetic on zeros."""
+    token = attempt.set(this_attempt)
     try:
-        call()
+        with np.errstate(all="ignore"):
+            return call()
     finally:
-        compile_only.reset(token)
+        attempt.reset(token)

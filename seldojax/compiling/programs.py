@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache as remembered
 from functools import wraps
-from typing import NamedTuple, ParamSpec, TypeVar, cast
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import jax
 import numpy as np
-from jax.stages import Compiled, Lowered, Wrapped
+from jax.stages import Compiled, Wrapped
 from jax.tree_util import PyTreeDef
 from jaxtyping import ArrayLike, PyTree
 from numpy.typing import DTypeLike
@@ -32,9 +32,6 @@ Output = TypeVar("Output")
 # These limit the memory that a long-running process holds, since a program takes tens of megabytes.
 _MOST_PROGRAMS = 48
 _MOST_JITTED_FUNCTIONS = 32
-
-_programs: LRUCache[Callable[[], Compiled]] = LRUCache(_MOST_PROGRAMS)
-_jitted_functions: LRUCache[Wrapped] = LRUCache(_MOST_JITTED_FUNCTIONS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,16 +66,50 @@ class Structure(NamedTuple):
         return jax.tree.unflatten(self.tree, leaves)
 
 
-class Build(NamedTuple):
-    """A `Build` is a program that has been found or traced, and may not be compiled yet.
+class Program:
+    """A `Program` has been found or traced, and may not be compiled yet.
 
     Attributes:
-        program: returns the program. Its first call compiles, and any thread may make that call.
-        shapes: the shapes of the program's results if it has yet to be compiled, or else None.
+        shapes: the shapes of its results.
     """
 
-    program: Callable[[], Compiled]
-    shapes: PyTree[jax.ShapeDtypeStruct] | None
+    def __init__(self, shapes: PyTree[jax.ShapeDtypeStruct], make: Callable[[], Compiled]) -> None:
+        """Keep the function that compiles the program, which is called at most once."""
+        self.shapes = shapes
+        self._state: Compiled | Callable[[], Compiled] = make
+        self._lock = threading.Lock()
+        self._has_started = False
+
+    @classmethod
+    def of(cls, compiled: Compiled) -> "Program":
+        """Return a program that is compiled already."""
+        program = cls(compiled.out_info, lambda: compiled)
+        program.result()
+        return program
+
+    @property
+    def is_ready(self) -> bool:
+        """Return whether the program has been compiled."""
+        return isinstance(self._state, Compiled)
+
+    def result(self) -> Compiled:
+        """Compile the program, or wait for the thread that is doing so, and return it."""
+        with self._lock:
+            if not isinstance(self._state, Compiled):
+                self._state = self._state()  # This lets go of the lowered program, which is large.
+            return self._state
+
+    def start(self) -> None:
+        """Start to compile on another thread. An error is raised by a later call of `result`."""
+        if not (self.is_ready or self._has_started):
+            self._has_started = True
+            background = ThreadPoolExecutor(1)
+            background.submit(self.result)
+            background.shutdown(wait=False)
+
+
+_programs: LRUCache[Program] = LRUCache(_MOST_PROGRAMS)
+_jitted_functions: LRUCache[Wrapped] = LRUCache(_MOST_JITTED_FUNCTIONS)
 
 
 def take_apart(tree: PyTree) -> tuple[Structure, list[ArrayLike]]:
@@ -125,15 +156,13 @@ def compiled(fn: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
             known = _jitted_functions.get(traced_key) or _jitted_functions.put(traced_key, jitted())
             return known(*arrays)
         options = tuning.options_for(name, args, static)
-        started = build(jitted, arrays, _devices_of(arrays), key, options)
-        if overlap.compile_only.get():
-            _compile_in_background(started)
-            return cast(Output, None)
-        next_step = overlap.next_step.get()
-        if next_step and name == tuning.SLOW_TO_COMPILE and started.shapes is not None:
-            _compile_in_background(started)
-            next_step(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), started.shapes))
-        return started.program()(*arrays)
+        program = build(jitted, arrays, _devices_of(arrays), key, options)
+        attempt = overlap.attempt.get()
+        if attempt is not None and (attempt.is_dry or not program.is_ready):
+            attempt.is_dry = True
+            program.start()
+            return jax.tree.map(_zeros, program.shapes)
+        return program.result()(*arrays)
 
     return call
 
@@ -144,7 +173,7 @@ def build(
     devices: Sequence[jax.Device],
     key: Hashable,
     options: tuning.CompilerOptions,
-) -> Build:
+) -> Program:
     """Find a program in memory or on disk, or else trace it so that it can be compiled.
 
     Args:
@@ -161,12 +190,12 @@ def build(
     keys: list[Hashable] = [] if key is None else [(key, settings)]
     known = _programs.get(keys[0]) if keys else None
     if known is not None:
-        return Build(known, None)
+        return known
 
-    def remember(get_program: Callable[[], Compiled]) -> Callable[[], Compiled]:
+    def remember(program: Program) -> Program:
         for each_key in keys:
-            _programs.put(each_key, get_program)
-        return get_program
+            _programs.put(each_key, program)
+        return program
 
     lowered = None
     file_name = cache.name_for(keys[0]) if keys else None
@@ -179,10 +208,10 @@ def build(
             keys.append(file_name)
             known = _programs.get(file_name)
             if known is not None:
-                return Build(remember(known), None)
+                return remember(known)
     stored = None if file_name is None else cache.load(file_name, devices)
     if stored is not None:
-        return Build(remember(lambda: stored), None)
+        return remember(Program.of(stored))
     if lowered is None:
         lowered = lower(jitted(), args)
         text = lowered.as_text()
@@ -190,42 +219,19 @@ def build(
         options = options | tuning.UNOPTIMISED
     calls_lapack = "lapack" in text
 
-    def keep(program: Compiled) -> None:
+    def compile_and_save() -> Compiled:
+        # JAX declares only text and flags as options, but XLA takes numbers too.
+        program = lowered.compile(options if devices[0].platform == "cpu" else None)  # type: ignore[arg-type]
         if file_name is not None:
             cache.save(file_name, program, devices, calls_lapack=calls_lapack)
-        remember(lambda: program)  # This lets go of the lowered program, which is large.
-
-    on_cpu = devices[0].platform == "cpu"
-    compile_once = _compiling_once(lowered, options if on_cpu else None, keep)
-    return Build(remember(compile_once), lowered.out_info)
-
-
-def _compiling_once(
-    lowered: Lowered, options: tuning.CompilerOptions | None, keep: Callable[[Compiled], None]
-) -> Callable[[], Compiled]:
-    """Return a function that compiles on its first call, while other callers wait for it."""
-    lock = threading.Lock()
-    program: Compiled | None = None
-
-    def get_program() -> Compiled:
-        nonlocal program
-        with lock:
-            if program is None:
-                # JAX declares only text and flags as options, but XLA takes numbers too.
-                built = lowered.compile(options)  # type: ignore[arg-type]
-                keep(built)
-                program = built
         return program
 
-    return get_program
+    return remember(Program(lowered.out_info, compile_and_save))
 
 
-def _compile_in_background(started: Build) -> None:
-    """Start to compile on another thread, unless the program is compiled already."""
-    if started.shapes is not None:
-        background = ThreadPoolExecutor(1)
-        background.submit(started.program)
-        background.shutdown(wait=False)
+def _zeros(shape: jax.ShapeDtypeStruct) -> np.ndarray:
+    """Return the zeros that stand for a result in a dry run."""
+    return np.zeros(shape.shape, shape.dtype)
 
 
 def _signature(leaf: object) -> Hashable:

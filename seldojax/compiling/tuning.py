@@ -51,9 +51,6 @@ _PASSES_OF_A_TEST = 256  # The betting bound does about as much arithmetic as th
 _OPERATIONS_PER_RANDOM_WORD = 1000
 _OPERATIONS_PER_VALUE_OF_A_T_TEST = 100
 
-# This program takes long enough that the next one is compiled beside it. See `overlap.in_turn`.
-SLOW_TO_COMPILE = "seldojax.algorithm.selection._select_in_one_program"
-
 
 def options_for(
     program: str, arguments: Sequence[object], keywords: Mapping[str, object]
@@ -105,13 +102,13 @@ def _of_t_test(rows: Rows, *others: object, **keywords: object) -> float:
 # For each function under `@compiled` that may be cheap to run, this gives a function of the same
 # arguments that roughly counts a call's arithmetic. A test checks that the names exist.
 OPERATIONS: dict[str, Callable[..., float]] = {
-    SLOW_TO_COMPILE: _of_selection,
     "seldojax.algorithm.certify._key_from_values": _of_one_pass,
     "seldojax.algorithm.certify._report_on": _of_safety_test,
     "seldojax.algorithm.paths._choose": _negligible,
     "seldojax.algorithm.paths._search_paths": _negligible,
     "seldojax.algorithm.qsa._search_key": _negligible,
     "seldojax.algorithm.results.conclusion.conclude": _negligible,
+    "seldojax.algorithm.selection._select_in_one_program": _of_selection,
     "seldojax.bounds.ttest._bound": _of_t_test,
     "seldojax.bounds.ttest._moments": _of_t_test,
     "seldojax.experiments.forecast._simulated": _negligible,

@@ -18,18 +18,21 @@ class LoopShapes(NamedTuple):
             is in the cache.
         batched: whether a sweep's data sizes, and its trials' draws, run as one batch and not one
             after another.
+        skips_padding: whether a loop stops as soon as its work is done. A GPU must then wait at
+            every turn for the host to decide, so its loops have a length that is known in advance.
     """
 
     chunk: int
     in_lanes: bool
     rungs: int
     batched: bool
+    skips_padding: bool
 
 
 # A CPU's chunk is large enough to fill its vector lanes, and small enough to stay in its cache. A
 # GPU's is large enough to occupy it. The powers of two within those limits are a judgement.
-CPU = LoopShapes(chunk=256, in_lanes=True, rungs=4, batched=False)
-GPU = LoopShapes(chunk=8192, in_lanes=False, rungs=16, batched=True)
+CPU = LoopShapes(chunk=256, in_lanes=True, rungs=4, batched=False, skips_padding=True)
+GPU = LoopShapes(chunk=8192, in_lanes=False, rungs=16, batched=True, skips_padding=False)
 
 
 def loop_shapes() -> LoopShapes:

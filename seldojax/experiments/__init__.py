@@ -12,7 +12,7 @@ Start with `seldojax.sweeps.sweep`, which takes these steps in order.
 | Plan | `settings`, `grid`, `names`, `population`, `baselines`, `untraced`, and then `plan`. |
 | Open the folder | `folder`, `manifest`, `revisions`. |
 | Share out the work | `runner`, `cluster`, `workers`, `blocks`. |
-| Run the trials | `trials`, which calls the loops in `traced_trials` and `host_trials`. |
+| Run the trials | `trials`, the loops in `traced_trials` and `host_trials`, and `method_runs`. |
 | Score the solutions | `scoring` says what to measure. `evaluation` and `kernels` measure it. |
 | Summarise | `tables`. |
 

@@ -6,14 +6,14 @@ in float64 on the host.
 """
 
 import math
-import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 
+from seldojax.compiling.programs import Program
 from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import Data, take_rows
 from seldojax.experiments.blocks import Means, Thetas
@@ -27,7 +27,7 @@ from seldojax.experiments.kernels import (
 from seldojax.experiments.plan import Plan
 from seldojax.experiments.population import ROW_MULTIPLE, TruthRows
 from seldojax.experiments.scoring import plain_mean
-from seldojax.experiments.workers import Program, Workers
+from seldojax.experiments.workers import Workers
 from seldojax.tracing.collapse import collapse_pays, monomials
 from seldojax.tracing.functions import RowFunction, SharedFunctions
 
@@ -38,7 +38,7 @@ _RUNS_IN_PLAIN_PYTHON = 2**10
 _RUNS_SCORED_DIRECTLY = 2**15
 _RUNS_SCORED_BY_COEFFICIENTS = 2**18
 _FEW_DIMS = 10
-# The thetas in a call are padded to a multiple of this, so that more passes share a program.
+# The thetas in a call are padded to a multiple of this, which fills the vector lanes.
 _THETA_MULTIPLE = 64
 
 # A kernel is called with some thetas, or with a frame for the coefficients of a quadratic.
@@ -48,16 +48,28 @@ CallSums: TypeAlias = list[list[RowSum]]
 
 
 class _ScoringProgram(NamedTuple):
-    """A `_ScoringProgram` scores all the solutions on some of the sources.
+    """A `_ScoringProgram` scores solutions on some of the sources.
 
     Attributes:
         sources: the functions whose means it gives.
         program: a compiled kernel.
+        thetas_per_call: how many thetas it takes, or None if it sums a quadratic's coefficients.
+    """
+
+    sources: Sequence[RowFunction]
+    program: Program
+    thetas_per_call: int | None
+
+
+class _Calls(NamedTuple):
+    """`_Calls` says how a `_ScoringProgram` scores the solutions of one pass over the truth.
+
+    Attributes:
+        program: the compiled kernel.
         arguments: the program runs on every batch of the truth with each of these.
         means: turns the sums over all the batches into a mean for each solution and source.
     """
 
-    sources: Sequence[RowFunction]
     program: Program
     arguments: Sequence[KernelArgument]
     means: Callable[[CallSums], Float[np.ndarray, "solutions sources"]]
@@ -81,7 +93,7 @@ class TruthScorer:
     """
 
     def __init__(self, plan: Plan, workers: Workers) -> None:
-        """Plan the batches of the truth. Nothing is compiled until there are solutions."""
+        """Plan the batches of the truth, and start to compile the programs that score on them."""
         self._plan = plan
         self._workers = workers
         traced = {
@@ -94,9 +106,10 @@ class TruthScorer:
         separable = all(source.separable for source in self._shared.sources)
         self._batches = plan.population.batches(separable, at_least=workers.places)
         self._arrays = workers.replicate(plan.population.arrays)
-        self._programs: dict[Hashable, Program] = {}
-        # On a cluster's worker, several tasks may score at once.
-        self._lock = threading.Lock()
+        indices = self._batch_indices(first=0)
+        self._draw_batches = workers.compile(self._draw, self._arrays, indices, hot=True)
+        batch = jax.eval_shape(self._draw, self._arrays, indices)
+        self._programs = self._prepare_programs(batch)
 
     def means(self, groups: Sequence[Thetas]) -> Means:
         """Return the means of the groups' solutions in turn. A group is one method's solutions."""
@@ -113,41 +126,53 @@ class TruthScorer:
 
     def _traced_means(self, groups: Sequence[Thetas], thetas: Thetas) -> Means:
         """Return the means of the functions that JAX has traced."""
-        with self._lock, self._workers.timing("compile"):
-            indices = self._batch_indices(first=0)
-            draw = self._compile("draw", self._draw, self._arrays, indices, hot=True)
-            batch = jax.eval_shape(self._draw, self._arrays, indices)
-            programs = self._prepare_programs(groups, thetas, batch)
-        sums = self._sum_over_truth(draw, programs)
-        means = np.hstack(
-            [program.means(own_sums) for program, own_sums in zip(programs, sums, strict=True)]
-        )
-        scored_sources = [source for program in programs for source in program.sources]
+        calls = [
+            self._by_coefficients(scoring.program, scoring.sources[0], groups)
+            if scoring.thetas_per_call is None
+            else self._directly(scoring.program, scoring.thetas_per_call, thetas)
+            for scoring in self._programs
+        ]
+        sums = self._sum_over_truth(calls)
+        means = np.hstack([each.means(own) for each, own in zip(calls, sums, strict=True)])
+        scored_sources = [source for scoring in self._programs for source in scoring.sources]
         order = [scored_sources.index(source) for source in self._shared.sources]
         return self._shared.means(means[:, order])
 
-    def _prepare_programs(
-        self, groups: Sequence[Thetas], thetas: Thetas, batch: TruthRows
-    ) -> list[_ScoringProgram]:
-        """Return a program for each source that collapses, and one for all the others."""
+    def _prepare_programs(self, batch: TruthRows) -> list[_ScoringProgram]:
+        """Return a program for each source that collapses, and one for all the others.
+
+        They suit a pass in which every run has a solution, so they can compile before any has.
+        """
+        plan = self._plan
+        all_runs = len(plan.names) * len(plan.points) * len(plan.sizes) * plan.settings.trials
+        runs = min(all_runs, runs_at_once(plan))
+        theta = plan.flat_theta
         programs = []
         direct_sources = []
         for source in self._shared.sources:
-            if self._collapses(source, solutions=len(thetas) // len(groups)):
-                programs.append(self._by_coefficients(source, groups, batch))
+            if self._collapses(source, solutions=runs // len(plan.names)):
+                frame = ThetaFrame(theta, np.outer(theta, theta))
+                program = self._compile(sum_coefficients, [source], frame, batch, hot=False)
+                programs.append(_ScoringProgram([source], program, None))
             else:
                 direct_sources.append(source)
         if direct_sources:
-            programs.append(self._directly(direct_sources, thetas, batch))
+            kernel, most_thetas = choose_kernel(direct_sources, batch, runs, self._workers)
+            count = min(most_thetas, _THETA_MULTIPLE * math.ceil(runs / _THETA_MULTIPLE))
+            columns = jax.ShapeDtypeStruct((theta.size, count), theta.dtype)
+            program = self._compile(kernel, direct_sources, columns, batch, hot=True)
+            programs.append(_ScoringProgram(direct_sources, program, count))
         return programs
 
-    def _sum_over_truth(self, draw: Program, programs: Sequence[_ScoringProgram]) -> list[CallSums]:
+    def _sum_over_truth(self, programs: Sequence[_Calls]) -> list[CallSums]:
         """Run the programs on every batch of the truth, and return each one's sums."""
         workers = self._workers
 
         def sum_batches(first: int) -> list[CallSums]:
             """Draw and sum one batch on each device, starting with the batch numbered `first`."""
-            batch = workers.call("draw", draw, self._arrays, self._batch_indices(first))
+            batch = workers.call(
+                "draw", self._draw_batches, self._arrays, self._batch_indices(first)
+            )
             by_device = [
                 [
                     workers.call("evaluate", scoring.program, argument, batch)
@@ -209,8 +234,8 @@ class TruthScorer:
         )
 
     def _by_coefficients(
-        self, source: RowFunction, groups: Sequence[Thetas], batch: TruthRows
-    ) -> _ScoringProgram:
+        self, program: Program, source: RowFunction, groups: Sequence[Thetas]
+    ) -> _Calls:
         """Prepare to score a quadratic source as a polynomial in theta.
 
         Each group gets its own frame, so that one method's wild thetas cost another no digits.
@@ -222,7 +247,6 @@ class TruthScorer:
                 frame, points = _in_own_frame(thetas)
                 frames.append(self._workers.replicate(frame))
                 coordinates.append(points)
-        program = self._compile_kernel(sum_coefficients, [source], frames[0], batch, hot=False)
 
         def means(sums: CallSums) -> np.ndarray:
             by_group = [
@@ -231,30 +255,25 @@ class TruthScorer:
             ]
             return np.concatenate(by_group)[:, None]
 
-        return _ScoringProgram([source], program, frames, means)
+        return _Calls(program, frames, means)
 
-    def _directly(
-        self, sources: Sequence[RowFunction], thetas: Thetas, batch: TruthRows
-    ) -> _ScoringProgram:
-        """Prepare to evaluate the sources at every theta. Repeats pad the calls to equal sizes."""
-        kernel, most_thetas = choose_kernel(sources, batch, len(thetas), self._workers)
-        calls = math.ceil(len(thetas) / most_thetas)
-        rounded_up = _THETA_MULTIPLE * math.ceil(len(thetas) / calls / _THETA_MULTIPLE)
-        padded = np.resize(thetas, (calls, min(most_thetas, rounded_up), thetas.shape[1]))
+    def _directly(self, program: Program, thetas_per_call: int, thetas: Thetas) -> _Calls:
+        """Prepare to evaluate the sources at every theta. Repeats pad the last call."""
+        calls = math.ceil(len(thetas) / thetas_per_call)
+        padded = np.resize(thetas, (calls, thetas_per_call, thetas.shape[1]))
         arguments = [self._workers.replicate(of_call.T) for of_call in padded]
-        program = self._compile_kernel(kernel, sources, arguments[0], batch, hot=True)
 
         def means(sums: CallSums) -> np.ndarray:
             by_call = [np.array([of_source.mean() for of_source in of_call]).T for of_call in sums]
             return np.concatenate(by_call)[: len(thetas)]
 
-        return _ScoringProgram(sources, program, arguments, means)
+        return _Calls(program, arguments, means)
 
-    def _compile_kernel(
+    def _compile(
         self,
         kernel: Callable[..., list[RowSum]],
         sources: Sequence[RowFunction],
-        example: KernelArgument,
+        example: ThetaFrame | jax.ShapeDtypeStruct,
         batch: TruthRows,
         *,
         hot: bool,
@@ -269,17 +288,8 @@ class TruthScorer:
         def on_all_devices(leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((devices * leaf.shape[0], *leaf.shape[1:]), leaf.dtype)
 
-        name = kernel, tuple(sources), tuple(leaf.shape for leaf in jax.tree.leaves(example))
         batches = jax.tree.map(on_all_devices, batch)
-        return self._compile(name, sums_of_device, example, batches, hot=hot)
-
-    def _compile(
-        self, name: Hashable, fn: Callable[..., PyTree[Array]], *args: PyTree[Array], hot: bool
-    ) -> Program:
-        """Return the program of this name, and start to compile it if no earlier pass has."""
-        if name not in self._programs:
-            self._programs[name] = self._workers.compile(fn, *args, hot=hot)
-        return self._programs[name]
+        return self._workers.compile(sums_of_device, example, batches, hot=hot)
 
 
 def _in_own_frame(thetas: Thetas) -> tuple[ThetaFrame, Thetas]:

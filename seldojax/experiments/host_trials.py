@@ -16,10 +16,11 @@ from seldojax.data.rows import Data, take_rows
 from seldojax.experiments.baselines import flat_theta_of
 from seldojax.experiments.blocks import Block, RunOutcome
 from seldojax.experiments.grid import cut_at
+from seldojax.experiments.method_runs import Draws, MethodTask, examine_in_trial, select_in_trial
 from seldojax.experiments.plan import Plan
 from seldojax.experiments.population import numpy_rows
 from seldojax.experiments.predictors import PredictorScorer, require_scorable_predictors
-from seldojax.experiments.traced_trials import Draws, MethodTask, Starts, run_method
+from seldojax.experiments.traced_trials import Starts
 from seldojax.experiments.untraced import running
 from seldojax.safety.status import Status
 
@@ -94,11 +95,13 @@ class HostSearch:
     def run(self, trial: HostTrial) -> Iterator[HostResult]:
         plan = self.plan
         cut = cut_at(plan.points[self.point].values, trial.size)
+        counts = cut, trial.size
         draw = Draws(self.keys[trial.position], trial.data)
         start = self.starts[trial.position, trial.size_position]
         for name in plan.settings.methods:
             task = MethodTask.of(plan, name, self.point, plan.search)
-            outcome = run_method(plan, task, (cut, trial.size), draw, start)
+            selection = select_in_trial(plan, task, counts, draw, start, range(cut))
+            outcome = examine_in_trial(plan, task, counts, draw, selection, range(trial.size))
             yield HostResult(name, self.point, outcome)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
@@ -121,15 +122,26 @@ def sum_in_pieces(
     sources: Sequence[RowFunction], unravel: Unravel, batch: TruthRows, thetas: ThetaColumns
 ) -> list[RowSum]:
     """Sum the sources over many rows at a time. This serves any function, and a padded batch."""
-    rows = _as_pieces(batch, all(source.separable for source in sources))
+    separable = all(source.separable for source in sources)
+    unravelled = jax.vmap(unravel, in_axes=1, out_axes=-1)(thetas)
 
-    def sums_at(flat: Array) -> list[RowSum]:
-        def terms(piece: Data, mask: Array) -> list[RowSum]:
-            return _terms(sources, unravel(flat), piece, _mask_if_padded(mask, batch))
+    def terms(piece: Data, mask: Array) -> list[RowSum]:
+        def at_theta(theta: Theta) -> list[RowSum]:
+            return _terms(sources, theta, piece, _mask_if_padded(mask, batch))
 
-        return rows.sum_rows(terms)
+        return jax.vmap(at_theta, in_axes=-1, out_axes=-1)(unravelled)
 
-    return _with_row_counts(jax.vmap(sums_at, in_axes=1)(thetas), batch)
+    def sums_of_piece(piece: Data, mask: Array) -> list[RowSum]:
+        if separable:
+            # With the rows as the outer `vmap`, JAX keeps the thetas in the last axis. That is
+            # where a matrix product puts them, so nothing has to be transposed.
+            single_rows = take_rows((piece, mask), np.s_[:, None])
+            by_row = take_rows(jax.vmap(terms)(*single_rows), np.s_[:, 0])
+        else:
+            by_row = terms(piece, mask)
+        return jax.tree.map(lambda leaf: leaf.sum(axis=0, dtype=leaf.dtype), by_row)
+
+    return _with_row_counts(_as_pieces(batch, separable).sum(sums_of_piece), batch)
 
 
 def sum_coefficients(

@@ -5,7 +5,6 @@ The work is done by a `Runner`, which is this machine or a cluster.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Protocol, TypeAlias
 
 from tqdm import tqdm
@@ -62,23 +61,27 @@ class Machine:
         self.devices = [workers.describe()]
         self._plan = plan
         self._workers = workers
+        self._scorer: TruthScorer | None = None
 
     def run(self, spans: Sequence[range]) -> Iterator[Block]:
         with self._workers.timing("compile"):
             trials = Trials(self._plan, self._workers)
+            if self._plan.methods_are_traced:
+                self._ready_scorer()  # Its programs then compile beside the trials'.
         return self._workers.map(trials.run, pieces(spans, trials.width))
 
     def score(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Means]]:
         for batch in batches:
-            yield batch, self._scorer.means(thetas_of(batch))
+            yield batch, self._ready_scorer().means(thetas_of(batch))
 
     def close(self) -> None:
         self._workers.close()
 
-    @cached_property
-    def _scorer(self) -> TruthScorer:
+    def _ready_scorer(self) -> TruthScorer:
         """Return the scorer, which keeps its programs from one batch to the next."""
-        return TruthScorer(self._plan, self._workers)
+        if self._scorer is None:
+            self._scorer = TruthScorer(self._plan, self._workers)
+        return self._scorer
 
 
 def run_missing_trials(

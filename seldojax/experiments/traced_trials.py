@@ -1,12 +1,12 @@
 """This module has the loop over the trials that JAX can trace.
 
-One program runs a whole block of trials under `vmap`, and where possible at every size as well. A
-trial draws its largest data set once, and its smaller ones are prefixes of that. The rows are in
-random order, so the first of them select the candidates and the others test them.
+A program runs a whole block of trials under `vmap`, and where possible at several sizes as well. A
+trial draws its largest data set once, and its smaller ones are prefixes of that.
 
-The loop knows a problem only through `Plan.evaluator_class`, so it serves rows and policies alike.
+The loop knows a problem only through `method_runs`, so it serves rows and policies alike.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -15,68 +15,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
-from seldojax.algorithm import engine
-from seldojax.algorithm.traced_usefulness import TracedRules
-from seldojax.compiling.pinning import Pinned, pin, unpinned
-from seldojax.compiling.programs import take_apart
-from seldojax.data.arrays import AnyArray, IntScalar, namespace, to_host
+from seldojax.compiling.pinning import pin
+from seldojax.compiling.programs import Program, take_apart
+from seldojax.data.arrays import AnyArray, IntScalar
 from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import Data, Rows, shaped_rows, take_rows
-from seldojax.data.split import Split
 from seldojax.data.theta import as_theta, flatten
 from seldojax.experiments.baselines import FitOrTheta, RangeFit, compiles_once, theta_from
 from seldojax.experiments.blocks import Block, RunOutcome
+from seldojax.experiments.method_runs import Draws, MethodTask, examine_in_trial, select_in_trial
 from seldojax.experiments.plan import Plan
 from seldojax.experiments.population import Stream, key_of
-from seldojax.experiments.workers import Program, Workers
-from seldojax.safety.spec import Spec
-from seldojax.safety.status import Status
-from seldojax.search.protocol import Search
-from seldojax.tracing.functions import RowFunction
+from seldojax.experiments.workers import Workers
 
 Starts: TypeAlias = Float[np.ndarray, "trials sizes dims"]
 # This says which rows a run uses. For a fit it is their number. For a method it is the number of
 # candidate rows and the number of all rows.
 RowCounts: TypeAlias = int | tuple[int, int]
-# This does one run, given a `MethodTask` or None, the row counts, the trial's draw and a start.
-RunFn: TypeAlias = Callable[..., RunOutcome | Array]
+# This does a step of one run. It is given a `MethodTask` or None, the row counts, the trial's draw,
+# and the result of the step before it.
+Step: TypeAlias = Callable[..., PyTree[Array]]
 
-
-class Draws(NamedTuple):
-    """`Draws` holds the random inputs of one trial, or with a leading axis those of a block.
-
-    Attributes:
-        key: drives the trial's searches.
-        data: the trial's rows at the largest size.
-    """
-
-    key: PRNGKeyArray
-    data: Data
-
-
-class MethodTask(NamedTuple):
-    """A `MethodTask` is one method at one point of the grid.
-
-    It is an argument of the program, so tasks that differ only in their numbers share one.
-
-    Attributes:
-        spec: the problem, with the method and this point's limits.
-        search: the search.
-        predictions: tells the engine whether a model is constant, or is None to accept any model.
-        rules: refuse a useless or harmful model of a table, or are None.
-    """
-
-    spec: Spec
-    search: Search | Pinned[Search]
-    predictions: RowFunction | None
-    rules: TracedRules | None
-
-    @classmethod
-    def of(cls, plan: Plan, name: str, point: int, search: Search | Pinned[Search]) -> "MethodTask":
-        """Return the task of the method with this name, at the point with this index."""
-        return cls(plan.points[point].specs[name], search, plan.predictions, plan.rules)
+# Sizes that run as one batch all take as long as the largest of them, so they differ by less than
+# this factor. A smaller one would waste less, and need more programs.
+_SIZES_APART = 4
 
 
 class _Shared(NamedTuple):
@@ -92,9 +56,15 @@ class _Shared(NamedTuple):
 
 
 class _Call(NamedTuple):
-    """A `_Call` is a program with its shared arguments, and the positions of the sizes it runs."""
+    """A `_Call` holds what runs a method or a fit at some of the sizes.
 
-    program: Program
+    Attributes:
+        programs: a program for each step.
+        shared: their shared argument.
+        sizes: the positions of the sizes.
+    """
+
+    programs: Sequence[Program]
     shared: _Shared
     sizes: slice
 
@@ -117,9 +87,8 @@ class TracedTrials:
         )
         self._draw_shapes = _with_leading_axes(one_draw, width)
 
-        # The methods take longest to compile. They come first, so that one core compiles them
-        # while another traces the rest.
-        self._methods = self._prepare_methods() if plan.methods_are_traced else []
+        # The methods take longest to trace. They come last, so that another core compiles the rest
+        # in that time.
         self._arrays = workers.replicate(plan.population.arrays)
         numbers = jax.ShapeDtypeStruct((width,), np.int32)
         self._draw = workers.compile(partial(_draw_block, plan), self._arrays, numbers, hot=True)
@@ -132,6 +101,7 @@ class TracedTrials:
             for name, baseline in plan.baselines.items()
             if baseline.in_jax
         }
+        self._methods = self._prepare_methods() if plan.methods_are_traced else []
 
     def draw(self, trials: range) -> Draws:
         """Draw these trials' keys and rows. Later trials fill a short block to the full width."""
@@ -165,15 +135,15 @@ class TracedTrials:
         """Make the calls, and join their results into arrays whose axes start (trial, size)."""
         results = []
         for call in calls:
-            own_starts = None if starts is None else starts[:, call.sizes]
-            result = self._workers.call("search", call.program, call.shared, inputs, own_starts)
+            result = None if starts is None else starts[:, call.sizes]
+            for program in call.programs:
+                result = self._workers.call("search", program, call.shared, inputs, result)
             results.append(result)
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *results)
 
     def _prepare_methods(self) -> list[dict[str, list[_Call]]]:
         """Return, for each point of the grid, the calls that run each method."""
         plan = self._plan
-        collapse = plan.settings.collapse
         search = pin(plan.search)
         # A function that mixes rows must be given exactly its own, so their number is compiled in.
         separable = plan.truth.separable and (
@@ -181,114 +151,89 @@ class TracedTrials:
         )
         by_point = []
         for point in range(len(plan.points)):
-            counts = list(zip(plan.cuts(point), plan.sizes, strict=True))
-            calls = {
-                name: self._prepare(
-                    partial(run_method, plan),
-                    MethodTask.of(plan, name, point, search),
-                    counts,
-                    _without_structure(self._draw_shapes),
-                    name=("method", collapse),
-                    one_program=separable,
-                )
-                for name in plan.settings.methods
-            }
+            calls = {}
+            for name in plan.settings.methods:
+                task = MethodTask.of(plan, name, point, search)
+                calls[name] = [
+                    self._prepare_method(task, point, sizes, fixed=not separable)
+                    for sizes in groups_of_sizes(plan.sizes, together=separable)
+                ]
             by_point.append(calls)
         return by_point
 
+    def _prepare_method(self, task: MethodTask, point: int, sizes: slice, *, fixed: bool) -> _Call:
+        """Return the call that runs a method at some sizes, and start to compile its programs.
+
+        If `fixed`, there is one size, whose counts are compiled in.
+        """
+        plan = self._plan
+        counts = list(zip(plan.cuts(point), plan.sizes, strict=True))[sizes]
+        shared = _Shared(task, np.array(counts, np.int32))
+        fixed_counts = counts[0] if fixed else None
+        # The ranges cover every point of the grid, so that the points share their programs.
+        cuts = [cut for each in range(len(plan.points)) for cut in plan.cuts(each)[sizes]]
+        first_safety_row = 0 if loop_shapes().skips_padding else min(cuts)
+        ranges = {
+            select_in_trial: range(max(cuts)),
+            examine_in_trial: range(first_safety_row, max(plan.sizes[sizes])),
+        }
+        inputs = _without_structure(self._draw_shapes)
+        before = _with_leading_axes(plan.flat_theta, self._width, len(counts))
+        programs = []
+        for step, within in ranges.items():
+            # A method reads nothing but its arguments, so a key finds its program without tracing.
+            key = step.__name__, plan.settings.collapse, within, fixed_counts
+            run = partial(_run_block, partial(step, plan, within=within), fixed_counts)
+            programs.append(self._compile(key, run, shared, inputs, before, key=key))
+            before = programs[-1].shapes
+        return _Call(programs, shared, sizes)
+
     def _prepare_fit(self, fit: FitOrTheta, counts: Sequence[int]) -> list[_Call]:
         """Return the calls that run an `init` or a baseline on each of these numbers of rows."""
+        together = compiles_once(fit)
 
-        def run_fit(task: None, count: IntScalar, data: Data, start: None) -> Array:
-            return _fit_prefix(fit, data, count, self._plan.flat_theta.dtype)
+        def run_fit(rows: int, task: None, count: IntScalar, data: Data, before: None) -> Array:
+            return _fit_prefix(
+                fit, take_rows(data, slice(rows)), count, self._plan.flat_theta.dtype
+            )
 
-        data = self._draw_shapes.data
-        one_program = compiles_once(fit)
-        return self._prepare(run_fit, None, counts, data, name=id(fit), one_program=one_program)
-
-    def _prepare(
-        self,
-        run: RunFn,
-        task: MethodTask | None,
-        counts: Sequence[RowCounts],
-        inputs: Draws | Data,
-        *,
-        name: Hashable,
-        one_program: bool,
-    ) -> list[_Call]:
-        """Return the calls that do `run` for each trial and size, and start to compile them.
-
-        Args:
-            run: does one run.
-            task: the method to run, or None for a fit.
-            counts: the rows to use at each size.
-            inputs: the shapes of what `run` reads of a block's draws.
-            name: identifies `run`. Calls with equal names and shapes share their program.
-            one_program: whether `run` can take traced counts. Otherwise each size gets a program,
-                with its counts compiled in.
-        """
-        positions = range(len(counts))
-        groups = [slice(None)] if one_program else [slice(size, size + 1) for size in positions]
         calls = []
-        for sizes in groups:
-            shared = _Shared(task, np.array(counts[sizes], np.int32))
-            fixed_counts = None if one_program else counts[sizes.start]
-            structure, arrays = take_apart(shared)
-            signature = name, fixed_counts, structure, tuple(map(np.shape, arrays))
-            if signature not in self._programs:
-                self._programs[signature] = self._compile(run, shared, fixed_counts, inputs, name)
-            calls.append(_Call(self._programs[signature], shared, sizes))
+        for sizes in groups_of_sizes(self._plan.sizes, together=together):
+            shared = _Shared(None, np.array(counts[sizes], np.int32))
+            fixed_count = None if together else counts[sizes.start]
+            rows = max(self._plan.sizes[sizes])
+            run = partial(_run_block, partial(run_fit, rows), fixed_count)
+            # A fit is a user's closure, so it has no key, and is recognised by what it lowers to.
+            name = id(fit), rows, fixed_count
+            program = self._compile(name, run, shared, self._draw_shapes.data, None)
+            calls.append(_Call([program], shared, sizes))
         return calls
 
     def _compile(
-        self,
-        run: RunFn,
-        shared: _Shared,
-        fixed_counts: RowCounts | None,
-        inputs: Draws | Data,
-        name: Hashable,
+        self, name: Hashable, run: Step, shared: _Shared, *split: PyTree, key: Hashable = None
     ) -> Program:
-        """Trace the program that does `run` for a block, and start to compile it."""
-        program = partial(_run_block, run, fixed_counts)
-        if shared.task is None:
-            # A fit is a user's closure, so its program can be recognised only by lowering it.
-            return self._workers.compile(program, shared, inputs, None)
-        # A method reads nothing but its arguments, so a key finds its program without tracing.
-        starts = _with_leading_axes(self._plan.flat_theta, self._width, len(shared.counts))
-        return self._workers.compile(program, shared, inputs, starts, key=(name, fixed_counts))
+        """Do as `Workers.compile` does, unless a program has this name and shape of `shared`."""
+        structure, arrays = take_apart(shared)
+        signature = name, structure, tuple(map(np.shape, arrays))
+        if signature not in self._programs:
+            self._programs[signature] = self._workers.compile(run, shared, *split, key=key)
+        return self._programs[signature]
 
 
-def run_method(
-    plan: Plan,
-    task: MethodTask,
-    counts: tuple[int, int] | Int[Array, " 2"],
-    draw: Draws,
-    start: Float[AnyArray, " dims"],
-) -> RunOutcome:
-    """Run a method on one trial at one size, under `vmap` or on the host.
+def groups_of_sizes(sizes: Sequence[int], *, together: bool = True) -> list[slice]:
+    """Return the positions of the sizes that each program runs. The sizes are in ascending order.
 
-    Args:
-        plan: gives the evaluator's class and whether functions may collapse. The key of a compiled
-            program covers only those two, so nothing else may be read from the plan here.
-        task: the method and the problem.
-        counts: how many of the first rows select the candidates, and how many are used in all.
-        draw: the trial's key and rows.
-        start: the theta from which the search starts.
+    Unless they may run `together`, each has a program of its own. Loops that skip their padding
+    serve any sizes. Others serve those that are near each other, or that fit in one chunk.
     """
-    cut, size = counts
-    candidate_rows = slice(0, cut)
-    split = Split(candidate=candidate_rows, safety=slice(cut, size), searched=candidate_rows)
-    evaluator = plan.evaluator_class(
-        task.spec,
-        draw.data,
-        predictions=task.predictions,
-        may_collapse=plan.settings.collapse,
-        rules=task.rules,
-    )
-    result = to_host(engine.run(draw.key, evaluator, split, start, unpinned(task.search)))
-    xp = namespace(result)
-    theta = xp.where(result.status == int(Status.FOUND), result.unsafe_candidate, xp.nan)
-    return RunOutcome(result.status, theta, result.upper_bounds, result.evaluations)
+    shapes = loop_shapes()
+    if not together:
+        return [slice(position, position + 1) for position in range(len(sizes))]
+    if shapes.skips_padding or sizes[-1] <= shapes.chunk:
+        return [slice(0, len(sizes))]
+    first = bisect_right(sizes, sizes[-1] / _SIZES_APART)
+    smaller = groups_of_sizes(sizes[:first]) if first else []
+    return [*smaller, slice(first, len(sizes))]
 
 
 def _fit_prefix(
@@ -306,20 +251,20 @@ def _fit_prefix(
 
 
 def _run_block(
-    run: RunFn,
+    step: Step,
     fixed_counts: RowCounts | None,
     shared: _Shared,
     inputs: Draws | Data,
-    starts: Float[Array, "trials sizes dims"] | None,
-) -> RunOutcome | Array:
-    """Do `run` for every trial and size, and return results whose axes start (trial, size)."""
+    before: PyTree[Array],
+) -> PyTree[Array]:
+    """Do a step for every trial and size, which are the first axes of `before` and the result."""
 
-    def run_size(of_size: tuple[Array, Array | None]) -> RunOutcome | Array:
-        traced_counts, starts_of_size = of_size
+    def run_size(of_size: tuple[Array, PyTree[Array]]) -> PyTree[Array]:
+        traced_counts, before_of_size = of_size
         counts = traced_counts if fixed_counts is None else fixed_counts
-        return jax.vmap(partial(run, shared.task, counts))(inputs, starts_of_size)
+        return jax.vmap(partial(step, shared.task, counts))(inputs, before_of_size)
 
-    return _swap_axes(_map(run_size, (shared.counts, _swap_axes(starts))))
+    return _swap_axes(_map(run_size, (shared.counts, _swap_axes(before))))
 
 
 def _draw_block(plan: Plan, arrays: Data | None, trials: Int[Array, " trials"]) -> Draws:

@@ -13,9 +13,10 @@ from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import row_bytes
 from seldojax.experiments.blocks import Block
 from seldojax.experiments.host_trials import HostJob, HostSearch, PlainBaseline, run_on_host
+from seldojax.experiments.method_runs import Draws
 from seldojax.experiments.plan import Plan
 from seldojax.experiments.predictors import PredictorScorer
-from seldojax.experiments.traced_trials import Draws, TracedTrials
+from seldojax.experiments.traced_trials import TracedTrials
 from seldojax.experiments.workers import Workers
 from seldojax.safety.status import Status
 from seldojax.search.protocol import Workload, working_numbers_of

@@ -12,22 +12,20 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.stages import Compiled, Wrapped
+from jax.stages import Wrapped
 from jaxtyping import Array, ArrayLike, PyTree
 
 from seldojax.compiling.lowering import jit_with_every_argument
-from seldojax.compiling.programs import build, take_apart
+from seldojax.compiling.programs import Program, build, take_apart
 from seldojax.compiling.tuning import BATCHED, HOT
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
-# This is a program that may still be compiling.
-Program: TypeAlias = Future[Compiled]
 
 # The numbers below trade memory against keeping the processors busy, and each is a judgement.
 
@@ -71,7 +69,7 @@ class Workers:
         self._mesh = Mesh(np.array(self.devices), (_AXIS,))
         self._x64 = jax.enable_x64.value
         self._busy_seconds: defaultdict[str, float] = defaultdict(float)
-        self._compiling: list[Program] = []
+        self._compiling: list[Future[object]] = []
         self._lock = threading.Lock()
         self._pool = ThreadPoolExecutor(self.threads)
 
@@ -136,9 +134,8 @@ class Workers:
             None if key is None else (key, structure),
             HOT if hot else BATCHED,
         )
-        compiling = self._submit(started.program)
-        self._compiling.append(compiling)
-        return compiling
+        self._compiling.append(self._submit(started.result))
+        return started
 
     def finish_compiling(self) -> None:
         """Wait until every program has been compiled."""
