@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float
 from seldojax.algorithm.ladder import Candidates
 from seldojax.data.arrays import IntScalar
 from seldojax.data.rows import Data
-from seldojax.safety.spec import RowSpec, Term
+from seldojax.safety.spec import RowSpec
 from seldojax.search.cma import MOST_DIMENSIONS
 from seldojax.search.protocol import BOLDEST_SHARE, CONCESSION, HUGE, Score, share_kept
 from seldojax.tracing.output_layer import is_bias, output_layer
@@ -33,12 +33,12 @@ _SCANS = 3
 _FLATTENED = 0.5
 
 
-def limited_rate(spec: RowSpec) -> Term | None:
-    """Return a measure with a range that the bias could move, or None if it has no use here."""
-    if any(len(check.slots) > 1 for check in spec.checks):
+def limited_rate(spec: RowSpec) -> int | None:
+    """Return the position of a measure with a range that the bias could move, or else None."""
+    if any(len(check.slots) > 1 for check in spec.checks.forms):
         return None
-    rates = (term for term in spec.terms if term.support.bounded and term.values.separable)
-    return next(rates, None)
+    is_rate = [term.support.bounded and term.values.separable for term in spec.terms.forms]
+    return is_rate.index(True) if any(is_rate) else None
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class BiasLine:
 
     Attributes:
         spec: the problem.
-        rate: the measure in whose function the layer is found.
+        rate: the position of the measure in whose function the layer is found.
         rows: those few rows.
         count: the number of all the candidate rows.
     """
 
     spec: RowSpec
-    rate: Term
+    rate: int
     rows: Data
     count: IntScalar
 
@@ -126,9 +126,9 @@ class BiasLine:
           it may meet a limit most cheaply by flattening or reversing the slopes.
         """
         assert self.spec.objective is not None
-        slot = next(index for index, term in enumerate(self.spec.terms) if term is self.rate)
-        spread = scores.measured.sd[slot] / self.rate.support.span
-        has_few_events = scores.measured.count[slot] * spread**2 < self.spec.layout.size
+        sd = scores.measured.sd[self.rate]
+        spread = sd / jnp.asarray(self.spec.terms[self.rate].support.span, sd.dtype)
+        has_few_events = scores.measured.count[self.rate] * spread**2 < self.spec.layout.size
         if not self.spec.objective.has_slope:
             return has_few_events
         layers = jax.vmap(self._layer_at)(found.theta(jnp.stack([cheapest, safest])))
@@ -137,6 +137,7 @@ class BiasLine:
 
     def _layer_at(self, theta: Point) -> Float[Array, "rows values"]:
         """Return the output layer's values at a flat theta."""
+        values = self.spec.terms[self.rate].values
         return output_layer(
-            lambda theta, row: self.rate.values.read(self.spec.layout(theta), row), theta, self.rows
+            lambda theta, row: values.read(self.spec.layout(theta), row), theta, self.rows
         )

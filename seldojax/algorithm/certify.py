@@ -193,7 +193,7 @@ def _key_from_values(spec: RowSpec, theta: Theta, rows: Rows, seed: np.uint32) -
     Most users keep the default seed. With the seed alone, one unlucky shuffle would be unlucky for
     every table of that length that is sorted by its outcome.
     """
-    read = partial(read_together, [term.values for term in spec.terms], theta)
+    read = partial(read_together, spec.values, theta)
 
     def hash_of_chunk(batch: Data, mask: Array) -> Array:
         values, mask = read_chunk(read, batch, mask)

@@ -208,7 +208,7 @@ def _test(
 ) -> Simulated:
     """Run the fixed-sequence test on predicted bounds, once for each draw of their errors."""
     # A bound's width grows with the normal quantile of its delta, which the two ends may divide.
-    whole = jnp.stack([check.delta for check in spec.checks])
+    whole = spec.checks.deltas
     divided = jnp.asarray(share_deltas(spec, plan.reverse, plan.share).deltas)
     # The floor is for a delta near 0.5, whose quantile is 0.
     z_whole = jnp.maximum(rough_z_critical(whole), 0.5)

@@ -13,7 +13,7 @@ cannot break the promise.
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -30,13 +30,17 @@ from seldojax.bounds.bound import traits_of
 from seldojax.bounds.joint import JointTest
 from seldojax.bounds.joint.fisher import typical_delta
 from seldojax.bounds.student import error_inflation
+from seldojax.compiling.alike import Labels, flat_map_alike
 from seldojax.data.arrays import FloatScalar, pick
+from seldojax.data.rows import take_rows
 from seldojax.numerics.moments import Moments, safe_sqrt
 from seldojax.numerics.student_t import rough_z_critical
 from seldojax.safety.constraint_bounds import joint_test_of, side_deltas
-from seldojax.safety.spec import Check, RowSpec, Spec
+from seldojax.safety.spec import Check, RowSpec, Spec, supports_of
 from seldojax.safety.weighted_means import with_weighted_terms
 from seldojax.search.protocol import Score
+
+Tree = TypeVar("Tree")
 
 # The skewness of the safety rows' mean is predicted to be at most this, because one outlier among
 # the candidate rows says little about the safety rows. The value is a judgement.
@@ -62,17 +66,15 @@ class _Side(NamedTuple):
     Attributes:
         upwards: 1 for an upper bound, and 0 for a lower one.
         slot: the term's position in the problem.
-        support: the support of the term's values, negated for a lower bound.
     """
 
     upwards: int
     slot: int
-    support: Support
 
 
 def needs_skewness(spec: RowSpec) -> bool:
     """Return whether any prediction reads the skewness, which otherwise need not be computed."""
-    return any(traits_of(term.bound).widens_for_skewness for term in spec.terms)
+    return any(traits_of(term.bound).widens_for_skewness for term in spec.terms.forms)
 
 
 def make_score(
@@ -105,16 +107,18 @@ def make_score(
 
 def estimates(spec: Spec, mean: Float[Array, " terms"]) -> Float[Array, " inequalities"]:
     """Return each inequality's value at these means. An undefined value counts as very large."""
-    weights = jnp.asarray(spec.weights, mean.dtype)
+    weights = jnp.asarray(spec.linear.coefficients, mean.dtype)
     offsets = jnp.asarray(spec.offsets, mean.dtype)
     divided = spec.divided(_with_finite_slopes(mean)) if spec.divisors else mean
-    linear = jnp.where(weights == 0, 0, weights * divided).sum(axis=1) + offsets
+    linear = (
+        jnp.where(weights == 0, 0, weights * spec.linear.terms_in(divided)).sum(axis=1) + offsets
+    )
 
-    def by_formula(check: Check) -> Array:
-        value = check.formula.value(_with_finite_slopes(pick(mean, check.slots)))
+    def by_formula(check: Check, own_means: Array) -> Array:
+        value = check.formula.value(_with_finite_slopes(own_means))
         return jnp.nan_to_num(value, nan=jnp.finfo(mean.dtype).max)
 
-    return _by_inequality(spec, linear, by_formula)
+    return _by_inequality(spec, linear, by_formula, mean)
 
 
 @jax.custom_vjp
@@ -132,16 +136,21 @@ _with_finite_slopes.defvjp(
 
 
 def _by_inequality(
-    spec: Spec, of_joint: Float[Array, "... inequalities"], of_other: Callable[[Check], Array]
-) -> Float[Array, "... inequalities"]:
-    """Return `of_joint`, with `of_other(check)` for each constraint that has no joint test."""
-    if all(check.joint for check in spec.checks):
+    spec: Spec, of_joint: Tree, of_other: Callable[..., Tree], *by_measure: Array
+) -> Tree:
+    """Return `of_joint`, with a result of `of_other` for each constraint that has no joint test.
+
+    `of_other` gets the constraint, and its own measures' entries of the arrays `by_measure`.
+    """
+    checks = spec.checks
+    if all(check.joint for check in checks.forms):
         return of_joint
-    parts = [
-        pick(of_joint, check.inequalities) if check.joint else of_other(check)[..., None]
-        for check in spec.checks
-    ]
-    return jnp.concatenate(parts, axis=-1)
+
+    def of_constraint(check: Check, if_joint: Tree, own: tuple[Array, ...]) -> Tree:
+        return if_joint if check.joint else take_rows(of_other(check, *own), None)
+
+    own_parts = checks.inequalities_in(of_joint), checks.measures_in(by_measure)
+    return flat_map_alike(of_constraint, checks.alone, *own_parts)
 
 
 def _widths_and_margins(
@@ -149,29 +158,31 @@ def _widths_and_margins(
     means: Float[Array, " terms"],
     widths: Float[Array, "2 terms"],
     noises: Float[Array, "2 terms"],
-) -> Float[Array, "2 inequalities"]:
+) -> tuple[Float[Array, " inequalities"], Float[Array, " inequalities"]]:
     """Return each inequality's width and its margin, from what `_predict_terms` returned.
 
     The terms are taken to be independent. Where they share rows the margin is therefore off, which
     the ladder makes up for by testing candidates with less margin too.
     """
 
-    def by_intervals(check: Check) -> Array:
+    def by_intervals(
+        check: Check, mean: Array, own_widths: Array, own_noises: Array
+    ) -> tuple[Array, Array]:
         """Return how far g rises if each mean moves by its width, and if it moves by its margin."""
-        mean = pick(means, check.slots)
-        term_widths = pick(widths, check.slots)
-        term_margins = spec.method.margin(term_widths, pick(noises, check.slots))
+        term_widths = own_widths.T
+        term_margins = spec.method.margin(term_widths, own_noises.T)
         downwards, upwards = jnp.stack([term_widths, term_margins], axis=1)
         upper = jax.vmap(check.formula.upper)(mean - downwards, mean + upwards)
-        return jnp.where(upper < jnp.inf, upper - check.formula.value(mean), jnp.inf)
+        width, margin = jnp.where(upper < jnp.inf, upper - check.formula.value(mean), jnp.inf)
+        return width, margin
 
     # A term raises its inequality by moving up if its weight is positive, and otherwise down.
-    weights = jnp.asarray(spec.weights, widths.dtype)
-    downwards, upwards = jnp.stack([widths, noises], axis=1)[:, :, None]
+    weights = jnp.asarray(spec.linear.coefficients, widths.dtype)
+    downwards, upwards = spec.linear.terms_in(jnp.stack([widths, noises], axis=1))
     parts = jnp.where(weights == 0, 0, weights * jnp.where(weights > 0, upwards, -downwards))
     width_parts, _ = parts
     width, noise = _root_sum_of_squares(parts)
-    tests = [_expected_test(spec, check) for check in spec.checks]
+    tests = [_expected_test(spec, check) for check in spec.checks.forms]
     adds_widths = np.array([test in _ADDING_WIDTHS for test in tests]) @ spec.owners
     bets = np.array([test is JointTest.BETTING for test in tests]) @ spec.owners
     width *= np.where(bets, _JOINT_BETTING_FACTOR, 1).astype(width.dtype)
@@ -179,12 +190,13 @@ def _widths_and_margins(
     # Values with neither variation nor a range let the test prove nothing.
     is_constant = (weights == 0).all(axis=1)
     width = jnp.where((noise > 0) | is_constant, width, jnp.inf)
-    return _by_inequality(spec, jnp.stack([width, spec.method.margin(width, noise)]), by_intervals)
+    of_joint = width, spec.method.margin(width, noise)
+    return _by_inequality(spec, of_joint, by_intervals, means, widths.T, noises.T)
 
 
 def _expected_test(spec: RowSpec, check: Check) -> JointTest:
     """Return a constraint's joint test, or the termwise one if that is likely to take its place."""
-    test = joint_test_of(spec, check)
+    test = joint_test_of(check, spec.terms_of(check))
     if test is JointTest.FISHER and check.may_overlap:
         return JointTest.TERMWISE
     # A term with no condition overlaps every other. Other groups may turn out to share no row.
@@ -192,12 +204,11 @@ def _expected_test(spec: RowSpec, check: Check) -> JointTest:
     return JointTest.TERMWISE if test is JointTest.BETTING and has_every_row else test
 
 
-def _term_deltas(spec: RowSpec, check: Check) -> Float[Array, " measures"]:
+def _term_deltas(check: Check, test: JointTest) -> Float[Array, " measures"]:
     """Return the delta at which to predict the bound on each of a constraint's terms."""
     if not check.joint or check.formula.linear is None:
         return side_deltas(check)
     most_terms = check.formula.linear.terms.shape[1]
-    test = _expected_test(spec, check)
     if test is JointTest.TERMWISE:
         delta = check.delta / most_terms
     elif test is JointTest.FISHER:
@@ -215,19 +226,22 @@ def _predict_terms(
     A direction in which no constraint needs a bound gets zeros.
     """
     dtype = terms.mean.dtype
-    deltas = jnp.concatenate([_term_deltas(spec, check) for check in spec.checks]).astype(dtype)
+    tests = Labels([_expected_test(spec, check) for check in spec.checks.forms])
+    deltas = flat_map_alike(_term_deltas, spec.checks.alone, tests).astype(dtype)
+    supports = supports_of(spec.terms, dtype)
     # The predictions are joined into one table, whose first column holds the zeros.
     blocks = [jnp.zeros((2, 1), dtype)]
     column_of = np.zeros((2, len(spec.terms)), int)
     for sides in _alike_sides(spec):
-        directions, slots, supports = zip(*sides, strict=True)
+        directions, slots = zip(*sides, strict=True)
         column_of[directions, slots] = column_of.max() + 1 + np.arange(len(sides))
         seen, skew, delta = jax.tree.map(partial(pick, indices=slots), (terms, skewness, deltas))
         # A lower bound is predicted as an upper bound on the negated values.
         sign = (2 * np.array(directions) - 1).astype(dtype)
         seen = Moments(sign * seen.mean, seen.sd, seen.count)
-        support = supports[0].stacked_with(supports[1:])
-        bound = spec.terms[slots[0]].bound
+        signed = supports.signed(slots, [not upwards for upwards in directions])
+        support = signed.kinds[0].with_ends(signed.low, signed.high)
+        bound = spec.terms.forms[slots[0]].bound
         blocks.append(_width_and_noise(bound, support, seen, sign * skew, delta, growth))
     widths, noises = pick(jnp.concatenate(blocks, axis=1), column_of.ravel()).reshape(2, 2, -1)
     return widths, noises
@@ -239,11 +253,11 @@ def _alike_sides(spec: RowSpec) -> list[list[_Side]]:
     Each list is predicted as one vector, so that more groups do not lengthen the compiled program.
     """
     alike: dict[tuple[object, Hashable], list[_Side]] = defaultdict(list)
-    needs = [sides for check in spec.checks for sides in check.formula.sides]
-    for slot, (term, needed) in enumerate(zip(spec.terms, needs, strict=True)):
+    needs = [sides for check in spec.checks.forms for sides in check.formula.sides]
+    for slot, (term, needed) in enumerate(zip(spec.terms.forms, needs, strict=True)):
         for upwards in np.flatnonzero(needed).tolist():
-            support = term.support if upwards else -term.support
-            alike[term.pinned_bound, support.kind].append(_Side(upwards, slot, support))
+            kind = term.support.kind if upwards else -term.support.kind
+            alike[term.pinned_bound, kind].append(_Side(upwards, slot))
     return list(alike.values())
 
 

@@ -5,16 +5,16 @@ only the separate moments of the products w x and of the weights w. Everything h
 from those, which guides the search and cannot break the promise.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from seldojax.bounds.samples import Supports
 from seldojax.bounds.weighted import WeightedBeta
-from seldojax.data.arrays import pick
+from seldojax.compiling.alike import Stacked, flat_map_alike
 from seldojax.numerics.moments import Moments, safe_sqrt
 from seldojax.numerics.student_t import rough_z_critical
-from seldojax.safety.spec import Check, RowSpec
+from seldojax.safety.spec import Check, RowSpec, Term
 
 
 def weightless_as_empty(spec: RowSpec, plain: Moments) -> Moments:
@@ -48,20 +48,19 @@ def weighted_moments(spec: RowSpec, plain: Moments) -> Moments:
     """
     if not spec.divisors:
         return plain
-    parts = [_of_constraint(spec, check, plain) for check in spec.checks]
-    return jax.tree.map(lambda *fields: jnp.concatenate(fields), *parts)
+    checks = spec.checks
+    own_parts = checks.measures_in(spec.terms), checks.measures_in(plain)
+    return flat_map_alike(_of_constraint, checks.alone, *own_parts)
 
 
-def _of_constraint(spec: RowSpec, check: Check, every_term: Moments) -> Moments:
+def _of_constraint(check: Check, terms: Stacked[Term], plain: Moments) -> Moments:
     """Return the weighted means of one constraint, with the sd of their linearised values.
 
     That is the root of E[w^2 (x - m)^2] / E[w]^2, where m is the weighted mean.
     """
-    plain = jax.tree.map(lambda field: pick(field, check.slots), every_term)
     formula = check.formula
     if not formula.divisors:
         return plain
-    terms = spec.terms_of(check)
     is_weighted = np.array([divisor is not None for divisor in formula.divisors])
     mean_weight = formula.weights_of(plain.mean)
     mean = plain.mean / mean_weight
@@ -71,15 +70,16 @@ def _of_constraint(spec: RowSpec, check: Check, every_term: Moments) -> Moments:
     # This holds if the values are independent of the weights.
     variance = jnp.abs(product_variance - mean**2 * weight_variance)
     # Values of 0 or h have x^2 = h x, so their variance follows with no such assumption.
-    supports = [term.unweighted_support or term.support for term in terms]
-    levels = [(each.low, each.high) if each.binary else (1.0, 1.0) for each in supports]
-    low, high = jnp.asarray(levels, mean.dtype).T
-    has_two_levels = (low == 0) & (high > 0)
-    rate = mean / jnp.where(has_two_levels, high, 1)
+    supports = Supports.of(
+        terms.select(lambda term: term.unweighted_support or term.support), mean.dtype
+    )
+    is_binary = np.array([kind.binary for kind in supports.kinds])
+    has_two_levels = is_binary & (supports.low == 0) & (supports.high > 0)
+    rate = mean / jnp.where(has_two_levels, supports.high, 1)
     of_two_levels = (1 - 2 * rate) * (product_variance + mean**2) + mean**2 * (1 + weight_variance)
     variance = jnp.where(has_two_levels, of_two_levels, variance)
 
-    if not isinstance(terms[0].bound, WeightedBeta):
+    if not isinstance(terms.forms[0].bound, WeightedBeta):
         return Moments(mean, safe_sqrt(variance), plain.count)
     largest = _largest_weight(jnp.nan_to_num(weight_variance), jnp.maximum(plain.count, 2))
     # The test gives every group the largest weight of any row. Here only the groups are known.

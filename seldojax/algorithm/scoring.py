@@ -5,27 +5,28 @@ rows for the gradient search. Both compute the moments of the functions, from wh
 `predicted_bounds.make_score` predicts the safety test.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from seldojax.algorithm.bias_path import BiasLine, limited_rate
 from seldojax.algorithm.ladder import Candidates, Ladder
 from seldojax.algorithm.paths import ladder_along_paths
 from seldojax.algorithm.predicted_bounds import estimates, make_score, needs_skewness
+from seldojax.compiling.alike import Stacked, map_alike, positions_by_key
 from seldojax.compiling.programs import compiled
 from seldojax.data.arrays import IntScalar, pick
 from seldojax.data.rows import Data, Rows, count_rows, take_rows
 from seldojax.data.theta import Theta
 from seldojax.numerics.moments import Moments, moments, moments_and_skewness, read_chunk
-from seldojax.safety.spec import RowSpec
+from seldojax.safety.spec import RowSpec, Term
 from seldojax.search.preconditioner import Probe
 from seldojax.search.protocol import LocalMoments, Score
-from seldojax.tracing.collapse import Collapsed, collapse, collapse_pays
+from seldojax.tracing.collapse import Collapsed, collapse, collapse_pays, count_monomials
 from seldojax.tracing.functions import STATIC, RowFunction, SharedFunctions, read_together
 
 # A probe reads this many rows, and some more for each parameter, since telling d directions apart
@@ -104,39 +105,44 @@ class RowScorer:
         def theta_at(u: Array) -> Theta:
             return self.spec.layout(centre + u @ axes)
 
-        def collapsed_or_none(source: RowFunction) -> Collapsed | None:
-            if self.may_collapse and pays(source, centre.size):
-                return collapse(source, theta_at, jnp.zeros_like(centre), rows)
-            return None
+        def collapse_source(source: RowFunction) -> Collapsed:
+            return collapse(source, theta_at, jnp.zeros_like(centre), rows)
 
-        collapsed = [collapsed_or_none(source) for source in self._shared.sources]
+        # Sources with as many coefficients share arrays. Those that are not collapsed get None.
+        sources = self._shared.sources
+        lengths = [
+            count_monomials(centre.size, form.degree)
+            if self.may_collapse and pays(form, centre.size)
+            else None
+            for form in sources.forms
+        ]
+        collapsed = {
+            positions: map_alike(collapse_source, sources.take(positions), in_turn=True)
+            for positions in map(tuple, positions_by_key(lengths))
+            if lengths[positions[0]] is not None
+        }
         if needs_skewness(self.spec):
             _, skewness = self._measure_sources(centre)
         else:
-            skewness = jnp.zeros(len(collapsed), centre.dtype)
+            skewness = jnp.zeros(len(sources), centre.dtype)
         return LocalMoments(collapsed, skewness)
 
     def locally(self, local_moments: LocalMoments, u: Array, point: Array) -> Score:
         """Score a point, visiting the rows only for the sources that have not been collapsed."""
-        by_source: dict[int, Moments] = {}
-        not_collapsed = []
-        for index, collapsed in enumerate(local_moments.collapsed):
-            if collapsed is None:
-                not_collapsed.append(index)
-            else:
-                by_source[index] = collapsed(u)
+        sources = self._shared.sources
+        collapsed = local_moments.collapsed
+        order = [position for positions in collapsed for position in positions]
+        parts = [jax.vmap(Collapsed.__call__, (0, None))(each, u) for each in collapsed.values()]
+        not_collapsed = sorted(set(range(len(sources))).difference(order))
         if not_collapsed:
-            sources = [self._shared.sources[index] for index in not_collapsed]
-            read = partial(read_together, sources, self.spec.layout(point))
-            measured = moments(read, self.rows, thorough=False)
-            for position, index in enumerate(not_collapsed):
-                by_source[index] = take_rows(measured, position)
+            read = partial(read_together, sources.take(not_collapsed), self.spec.layout(point))
+            parts.append(moments(read, self.rows, thorough=False))
 
-        def stack(*fields: Array) -> Array:
-            return jnp.stack([value.astype(u.dtype) for value in fields])
+        def in_order(*fields: Array) -> Array:
+            joined = jnp.concatenate([field.astype(u.dtype) for field in fields])
+            return pick(joined, np.argsort(order + not_collapsed))
 
-        in_order = [by_source[index] for index in sorted(by_source)]
-        return self._score_from(point, jax.tree.map(stack, *in_order), local_moments.skewness)
+        return self._score_from(point, jax.tree.map(in_order, *parts), local_moments.skewness)
 
     def minibatches(self, size: int) -> "RowMinibatches":
         """Return the rows in minibatches, with a third held out for scoring a large network.
@@ -227,7 +233,7 @@ class RowMinibatches:
         """Return a function that evaluates the objective and the stand-ins on a few rows."""
         spec = self.scorer.spec
         batch, _ = self._batch(None if self.size is None else _MINIBATCH_PROBE_ROWS, step=0)
-        functions = [self.scorer._objective, *(term.searched for term in spec.terms)]
+        functions = spec.terms.select(lambda term: term.searched).after(self.scorer._objective)
         return _probe(spec, functions, Rows.whole(batch))
 
     def estimate(
@@ -270,12 +276,12 @@ class RowMinibatches:
         return self.rows.minibatch(most, step)
 
 
-def _probe(spec: RowSpec, functions: Sequence[RowFunction], rows: Rows) -> Probe:
+def _probe(spec: RowSpec, functions: Stacked[RowFunction], rows: Rows) -> Probe:
     """Return a probe of the functions on the first few rows, or on all if they need all.
 
     It ignores each function's `where`, since a small group may have none of so few rows.
     """
-    if all(function.separable for function in functions):
+    if all(function.separable for function in functions.forms):
         enough_rows = _PROBE_ROWS + _PROBE_ROWS_PER_PARAMETER * spec.layout.size
         rows = replace(rows, chunk=min(rows.chunk, enough_rows))
     batch, mask = rows.chunk_at(0)
@@ -296,13 +302,14 @@ def _deviations(
     The weight is 1 for a row that the term selects, and 0 for one that it does not. The `where` of
     a stand-in is smooth too, and so may give weights in between.
     """
-    deviations = []
-    for index, term in enumerate(spec.terms):
+
+    def of_term(term: Term, own_mean: Array) -> Array:
         function = term.searched
         values = function(theta, batch)
-        deviation = (values - mean[index].astype(values.dtype)).astype(mean.dtype)
-        if function.where is not None:
-            weight = function.where(theta, batch).astype(deviation.dtype)
-            deviation = jnp.where(weight != 0, deviation, 0) * jnp.minimum(abs(weight), 1)
-        deviations.append(deviation)
-    return jnp.stack(deviations)
+        deviation = (values - own_mean.astype(values.dtype)).astype(mean.dtype)
+        if function.where is None:
+            return deviation
+        weight = function.where(theta, batch).astype(deviation.dtype)
+        return jnp.where(weight != 0, deviation, 0) * jnp.minimum(abs(weight), 1)
+
+    return map_alike(of_term, spec.terms, mean)

@@ -94,9 +94,11 @@ class RowEvaluator(TracedEvaluator):
         spec = self.spec
         dims = spec.layout.size
         objective_has_slopes = spec.objective is None or spec.objective.has_slope
-        has_slopes = objective_has_slopes and all(term.searched.has_slope for term in spec.terms)
+        has_slopes = objective_has_slopes and all(
+            term.searched.has_slope for term in spec.terms.forms
+        )
         if search is None:
-            has_stand_ins = any(term.stand_in for term in spec.terms)
+            has_stand_ins = any(term.stand_in for term in spec.terms.forms)
             gradients_suit = has_stand_ins or dims > _FEW_PARAMETERS
             search = Lagrangian() if has_slopes and gradients_suit else CMAES()
         if not isinstance(search, CMAES | Lagrangian):

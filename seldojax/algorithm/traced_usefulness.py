@@ -10,12 +10,13 @@ from jaxtyping import Array, Bool, Float
 from seldojax.algorithm import usefulness
 from seldojax.algorithm.usefulness import Cases, Terms
 from seldojax.algorithm.utility import Utility
+from seldojax.compiling.alike import Stacked, map_alike
 from seldojax.compiling.programs import compiled
 from seldojax.data.arrays import AnyArray
 from seldojax.data.rows import Data, Rows
 from seldojax.data.theta import Theta
 from seldojax.numerics.moments import Moments
-from seldojax.safety.spec import Check
+from seldojax.safety.checks import Checks
 from seldojax.tracing.functions import RowFunction, read_together
 
 
@@ -39,31 +40,34 @@ class TracedRules:
     truth: RowFunction
     outcomes: tuple[RowFunction, ...]
     weights: RowFunction
-    members: tuple[RowFunction, ...]
-    constant_measures: tuple[RowFunction, ...] | None
+    members: Stacked[RowFunction]
+    constant_measures: Stacked[RowFunction] | None
 
     @property
     def separable(self) -> bool:
         """Return whether rows may be visited in chunks, which a quantile or a CVaR rules out."""
-        return all(function.separable for function in self.constant_measures or ())
+        measures = self.constant_measures
+        return measures is None or all(function.separable for function in measures.forms)
 
     def cases(self, theta: Theta, batch: Data, mask: Bool[Array, " cases"]) -> Cases:
         """Return a chunk of rows with the model's answers. Only the rows in `mask` count."""
         outcomes = jnp.stack([function(theta, batch) for function in self.outcomes], axis=1)
         answers = self.utility.columns(outcomes if self.utility.randomized else outcomes[:, 0])
         targets = self.utility.columns(self.truth(theta, batch))
-        members = [function(theta, batch) != 0 for function in self.members]
+        members = [mask[None]]
+        if self.members:
+            members.append(map_alike(lambda function: function(theta, batch) != 0, self.members))
         return Cases(
             targets=jnp.where(mask, targets, 0),
             answers=jnp.where(mask, answers, 0),
             weights=jnp.where(mask, self.weights(theta, batch), 0),
-            members=jnp.stack([mask, *members]),
+            members=jnp.concatenate(members),
         )
 
 
 @compiled
 def broken_rules(
-    rules: TracedRules, checks: Sequence[Check], theta: Theta, rows: Rows, gain: Moments | None
+    rules: TracedRules, checks: Checks, theta: Theta, rows: Rows, gain: Moments | None
 ) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
     """Return whether theta fails to beat the best constant, and whether it selects worse cases.
 

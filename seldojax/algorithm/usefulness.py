@@ -19,7 +19,7 @@ from seldojax.constraints.conditions import Condition
 from seldojax.constraints.constraint import Constraint, group_of
 from seldojax.data.arrays import AnyArray, namespace
 from seldojax.numerics.moments import Moments
-from seldojax.safety.spec import Check
+from seldojax.safety.checks import Check, Checks
 from seldojax.safety.status import Status
 
 # A solution's gain over the best constant must exceed this many standard errors. It is a judgement:
@@ -96,9 +96,7 @@ def group_means(total: Total) -> GroupMeans:
 
 
 @np.errstate(all="ignore")
-def keeps_limits(
-    checks: Sequence[Check], means: Float[ArrayLike, " measures"]
-) -> Bool[AnyArray, ""]:
+def keeps_limits(checks: Checks, means: Float[ArrayLike, " measures"]) -> Bool[AnyArray, ""]:
     """Return whether a constant with these means of the measures keeps every limit.
 
     What is undefined breaks no limit. So a model that never says yes keeps a limit on precision,
@@ -107,13 +105,12 @@ def keeps_limits(
     A constant treats all groups alike, so it also counts as keeping any limit on a gap in a rate or
     in the size of the errors. To close such a gap by doing worse than a constant helps nobody.
     """
-    xp = namespace(checks, means)
-    all_means = xp.asarray(means)
-    broken = []
-    for check in checks:
-        g = _pieces_of_g(check, all_means[check.slots.start : check.slots.stop])
-        broken.append(xp.any(g >= 0 if check.strict else g > 0))
-    return ~xp.stack(broken).any()
+
+    def is_broken(check: Check, own_means: Array) -> AnyArray:
+        g = _pieces_of_g(check, own_means)
+        return namespace(g).any(g >= 0 if check.strict else g > 0)[None]
+
+    return ~checks.at_means(is_broken, namespace(checks, means).asarray(means)).any()
 
 
 def _pieces_of_g(check: Check, means: Float[Array, " measures"]) -> Float[AnyArray, "..."]:

@@ -15,6 +15,7 @@ the limit of many rows. A lower bound is minus the upper bound on the negated va
 # ttest, student    the approximate bounds, which need no range
 # weighted          the approximate bound on a weighted mean of values with a range
 # defaults          which of these a measure gets
+# samples           several samples of the same rows, with an axis for the samples
 # joint             the bounds on a linear combination of means
 # statistics        the bounds on a quantile and on CVaR
 # from_moments      bounds in NumPy, which only show that a constraint is broken

@@ -39,7 +39,7 @@ class ClopperPearson:
         self._require_two_levels(support)
 
         def tally(values: Array, mask: Array) -> tuple[Array, Array]:
-            high = mask & is_high(values, support)
+            high = mask & is_high(values, support.low, support.high)
             return jnp.sum(high, dtype="int32"), jnp.sum(mask, dtype="int32")
 
         z = -ndtri(jnp.asarray(delta, sample.moments.mean.dtype))
@@ -73,9 +73,9 @@ class ClopperPearson:
         require_range(self, support)
 
 
-def is_high(values: Array, support: Support) -> Bool[Array, "..."]:
+def is_high(values: Array, low: ArrayLike, high: ArrayLike) -> Bool[Array, "..."]:
     """Return whether each value is nearer the top of the support than the bottom."""
-    return values - support.low > support.high - values
+    return values - low > high - values
 
 
 def mean_at(log_odds: Array, low: ArrayLike, high: ArrayLike) -> Array:

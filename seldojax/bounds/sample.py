@@ -1,7 +1,7 @@
 """This module has what a bound is given: values, and what is known about them in advance."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from numbers import Real
@@ -64,17 +64,17 @@ class Support:
         return jnp.where(self.span > 0, self.span, 1)
 
     @property
-    def kind(self) -> Hashable:
+    def kind(self) -> Self:
         """Return a key that is equal for supports that one piece of compiled code can serve."""
+        return self
+
+    def with_ends(self, low: FloatScalar, high: FloatScalar) -> Self:
+        """Return the support of this kind with these ends. A plain one is the only of its kind."""
         return self
 
     def __neg__(self) -> Self:
         """Return the support of the negated values."""
         return type(self)(-self.high, -self.low, self.binary)
-
-    def stacked_with(self, others: Sequence[Self]) -> Self:
-        """Join this support and others of its kind into one, with any traced ends as vectors."""
-        return jax.tree.map(lambda *ends: jnp.stack(ends), self, *others)
 
     def contains(self, values: Array) -> Bool[Array, "..."]:
         """Return whether each value is in the support, allowing for the rounding of its ends."""
@@ -95,9 +95,16 @@ class TracedSupport(Support):
     """
 
     @property
-    def kind(self) -> Hashable:
-        """Return what the compiled code depends on, which leaves out the values of the ends."""
-        return self.finite_ends, self.binary
+    def kind(self) -> Self:
+        """Return what the compiled code depends on, with 0 in place of each finite end."""
+        return self.with_ends(0.0, 0.0)
+
+    def with_ends(self, low: FloatScalar, high: FloatScalar) -> Self:
+        """Return the support with these in place of its finite ends."""
+        has_low, has_high = self.finite_ends
+        return type(self)(
+            low if has_low else -math.inf, high if has_high else math.inf, self.binary
+        )
 
     def tree_flatten(self) -> tuple[list[FloatScalar | None], bool]:
         """Return the finite ends as leaves, with None for an infinite one, and `binary`."""
@@ -181,20 +188,7 @@ class Sample:
 
         Each chunk begins with the next unread row, however the data is padded.
         """
-        rows = self.rows
-        total = count_rows(self.rows.data)
-
-        def visit(index: IntScalar, state: Total) -> Total:
-            values, mask = read_chunk(self.read, *rows.chunk_at(index))
-            # A chunk that would overrun the data starts earlier, with rows that it masks out.
-            # Rolling those to its end makes the result independent of the padding.
-            moved = jnp.maximum(rows.start + (index + 1) * rows.chunk - total, 0)
-            return step(state, jnp.roll(values, -moved, -1), jnp.roll(mask, -moved, -1))
-
-        if rows.chunk == total:
-            return visit(0, state)
-        chunks = (rows.count + rows.chunk - 1) // rows.chunk
-        return lax.fori_loop(0, chunks, visit, state)
+        return fold_in_order(self.read, self.rows, step, state)
 
     def arrays(self) -> tuple[Float[Array, " rows"], Bool[Array, " rows"]]:
         """Return all the values at once, and a mask of those that count."""
@@ -211,3 +205,22 @@ class Sample:
             return jnp.sum(mask & ~self.support.contains(values), dtype="int32")
 
         return self.sum(count_outside) == 0
+
+
+def fold_in_order(
+    read: Read, rows: Rows, step: Callable[[Total, Array, Array], Total], state: Total
+) -> Total:
+    """Do as `Sample.fold` does, for the values that `read` gives."""
+    total = count_rows(rows.data)
+
+    def visit(index: IntScalar, state: Total) -> Total:
+        values, mask = read_chunk(read, *rows.chunk_at(index))
+        # A chunk that would overrun the data starts earlier, with rows that it masks out.
+        # Rolling those to its end makes the result independent of the padding.
+        moved = jnp.maximum(rows.start + (index + 1) * rows.chunk - total, 0)
+        return step(state, jnp.roll(values, -moved, -1), jnp.roll(mask, -moved, -1))
+
+    if rows.chunk == total:
+        return visit(0, state)
+    chunks = (rows.count + rows.chunk - 1) // rows.chunk
+    return lax.fori_loop(0, chunks, visit, state)

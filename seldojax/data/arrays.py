@@ -77,20 +77,21 @@ def read_only(tree: PyTree[AnyArray]) -> PyTree[np.ndarray]:
     return jax.tree.map(locked, tree)
 
 
-def pick(values: _Array, indices: Iterable[int]) -> _Array:
-    """Return `values[..., indices]` for one or more indices.
+def pick(values: _Array, indices: Iterable[int], axis: int = -1) -> _Array:
+    """Return the entries at one or more indices along an axis, which is the last by default.
 
     Consecutive indices, or a few others, are taken as slices, which compile and run faster.
     """
-    positions = list(indices)
+    positions = list(map(int, indices))
+    before = (slice(None),) * (axis % values.ndim)
     start = positions[0]
     stop = start + len(positions)
     if positions == list(range(start, stop)):
-        return values[..., start:stop]
+        return values[*before, start:stop]
     if len(positions) > _MOST_SLICES:
-        return values[..., np.array(positions)]
-    slices = [values[..., position : position + 1] for position in positions]
-    return namespace(values).concatenate(slices, axis=-1)
+        return values[*before, np.array(positions)]
+    slices = [values[*before, position : position + 1] for position in positions]
+    return namespace(values).concatenate(slices, axis=axis)
 
 
 def as_array(name: str, value: object) -> AnyArray:

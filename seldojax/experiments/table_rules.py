@@ -10,6 +10,7 @@ from jaxtyping import Array
 from seldojax.algorithm.objective import Setup
 from seldojax.algorithm.traced_usefulness import TracedRules
 from seldojax.algorithm.usefulness import Group, covered_groups
+from seldojax.compiling.alike import Stacked
 from seldojax.constraints.conditions import is_among
 from seldojax.constraints.constraint import Constraint
 from seldojax.data.column import encoded
@@ -59,20 +60,20 @@ def trace_rules(
         truth=trace(truth),
         outcomes=tuple(map(trace, outcomes)),
         weights=trace(_weights),
-        members=tuple(trace(partial(_is_member, group)) for group in groups),
+        members=Stacked.of(trace(partial(_is_member, group)) for group in groups),
         constant_measures=constant_measures,
     )
 
 
 def _trace_measures(
     task: Task, constraints: list[Constraint], setup: Setup
-) -> tuple[RowFunction, ...]:
+) -> Stacked[RowFunction]:
     """Trace the constraints' measures as functions of a constant model's one outcome."""
     outcome = np.zeros(len(task.classes or ()) if task.randomized else (), np.float32)
     spec = make_spec(
         None, constraints, setup.deltas, setup.method, theta=outcome, data=setup.data, rowwise=True
     )
-    return tuple(term.values for term in spec.terms)
+    return spec.values
 
 
 def _as_outcomes(task: Task, values: Array) -> Array:

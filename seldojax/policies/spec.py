@@ -26,6 +26,7 @@ from seldojax.policies.returns import (
     measures_in,
     return_of,
 )
+from seldojax.safety.checks import Checks, LinearParts
 from seldojax.safety.episode_bound import Estimands
 from seldojax.safety.episode_constraints import (
     Combinations,
@@ -39,7 +40,6 @@ from seldojax.safety.spec import (
     L2Strength,
     Spec,
     flat_l2,
-    linear_parts,
     make_checks,
 )
 from seldojax.tracing.degree import degree_in_theta
@@ -84,10 +84,10 @@ class PolicySpec(Spec):
         spec = replace(super().with_limits(constraints, deltas), measures=_returns_in(constraints))
         return spec.with_checks(spec.checks)
 
-    def with_checks(self, checks: tuple[Check, ...]) -> Self:
+    def with_checks(self, checks: Sequence[Check]) -> Self:
         """Return the spec with other checks of its measures, and the combinations for those."""
         combinations = _combinations(checks, self.measures, self.rewards)
-        return replace(self, checks=checks, combinations=combinations)
+        return replace(self, checks=Checks.of(checks), combinations=combinations)
 
     @property
     def groups(self) -> tuple[Group, ...]:
@@ -166,12 +166,10 @@ def make_policy_spec(
         raise InputError(f"For a policy, a method's bound is None or StudentT(), not {bound!r}")
     graph = None if scores is None else trace_precisely(scores, theta, features)
     checks = make_checks(constraints, deltas, method)
-    weights, offsets = linear_parts(checks)
     measures = _returns_in(constraints)
     return PolicySpec(
         checks=checks,
-        weights=weights,
-        offsets=offsets,
+        linear=LinearParts.of(checks),
         combinations=_combinations(checks, measures, rewards),
         pinned_method=pin(method),
         l2=flat_l2(_DEFAULT_L2 if l2 is None else l2, theta),

@@ -19,10 +19,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from seldojax.bounds import Sample, checked_upper
+from seldojax.bounds import Bound, Sample, checked_upper
 from seldojax.bounds.bound import traits_of
 from seldojax.bounds.joint import JointTest, choose_test, linear_test
 from seldojax.bounds.joint.groups import count_groups
+from seldojax.bounds.samples import Samples
+from seldojax.bounds.statistics import Statistic
+from seldojax.compiling.pinning import Pinned, unpinned
+from seldojax.constraints.expression import NeededSides
 from seldojax.data.arrays import AnyArray, FloatScalar
 from seldojax.safety.spec import Check, RowSpec, Term
 
@@ -54,12 +58,11 @@ def _term_is_exact(term: Term) -> bool:
     return term.bound.exact
 
 
-def joint_test_of(spec: RowSpec, check: Check) -> JointTest:
+def joint_test_of(check: Check, terms: Sequence[Term]) -> JointTest:
     """Return the test of a constraint's inequalities. Interval arithmetic counts as termwise."""
     linear = check.formula.linear
     if linear is None or not check.joint:
         return JointTest.TERMWISE
-    terms = spec.terms_of(check)
     supports = [term.support for term in terms]
     bounds = [term.chosen_bound for term in terms]
     return choose_test(supports, bounds, linear.terms.shape[1], same_rows=_use_every_row(terms))
@@ -78,7 +81,7 @@ def side_deltas(check: Check) -> Float[Array, " measures"]:
 
 def has_ratios(spec: RowSpec) -> bool:
     """Return whether any constraint that is tested jointly is about a ratio."""
-    linear_forms = [check.formula.linear for check in spec.checks if check.joint]
+    linear_forms = [check.formula.linear for check in spec.checks.forms if check.joint]
     return any(linear is not None and linear.has_ratios for linear in linear_forms)
 
 
@@ -86,17 +89,17 @@ def depends_on_order(spec: RowSpec) -> bool:
     """Return whether any bound may depend on the order of the rows, which must then be random."""
     return any(
         term.values.statistic is not None or traits_of(term.bound).depends_on_order
-        for term in spec.terms
+        for term in spec.terms.forms
     )
 
 
-def taken_as_exclusive(spec: RowSpec, check: Check, samples: Sequence[Sample]) -> Bool[Array, ""]:
+def taken_as_exclusive(check: Check, terms: Sequence[Term], samples: Samples) -> Bool[Array, ""]:
     """Return whether the test may have relied on groups sharing no row, with no proof of that.
 
     The promise is then about the rows that are in only one of the groups, and the result says so.
     """
     linear = check.formula.linear
-    trusts_the_rows = joint_test_of(spec, check) in _TESTS_OF_GROUPS_SEEN_APART
+    trusts_the_rows = joint_test_of(check, terms) in _TESTS_OF_GROUPS_SEEN_APART
     if linear is None or not (trusts_the_rows and check.may_overlap):
         return jnp.asarray(False)
     only_seen_apart = (count_groups(samples).shared == 0) & ~check.exclusive
@@ -106,9 +109,9 @@ def taken_as_exclusive(spec: RowSpec, check: Check, samples: Sequence[Sample]) -
 
 
 def upper_bounds(
-    spec: RowSpec,
     check: Check,
-    samples: Sequence[Sample],
+    terms: Sequence[Term],
+    samples: Samples,
     ends: tuple[Float[AnyArray, " 2"], Bool[AnyArray, " inequalities"]] | None,
     *,
     on_scale: bool,
@@ -116,9 +119,9 @@ def upper_bounds(
     """Return an upper confidence bound on each of a constraint's inequalities.
 
     Args:
-        spec: the problem.
         check: the constraint.
-        samples: the values of the constraint's own measures.
+        terms: the forms of its own measures, which say what bound each gets.
+        samples: their values.
         ends: None if every inequality has the constraint's whole delta. For a ladder that is tested
             from both ends, it is the deltas of the two ends, and a mask of the inequalities that
             get the second.
@@ -126,10 +129,10 @@ def upper_bounds(
             sign is right.
     """
     if not check.joint or check.one_sided:
-        return _interval_bound(spec, check, samples)[None]
+        return _interval_bound(check, terms, samples)[None]
 
     def at_delta(delta: FloatScalar) -> Array:
-        return _joint_bounds(spec, check, samples, delta, on_scale)
+        return _joint_bounds(check, terms, samples, delta, on_scale)
 
     if ends is None or len(check.inequalities) == 1:
         return at_delta(check.delta)
@@ -143,41 +146,52 @@ def _use_every_row(terms: Sequence[Term]) -> bool:
     return all(term.values.where is None for term in terms)
 
 
-def _interval_bound(spec: RowSpec, check: Check, samples: Sequence[Sample]) -> Float[Array, ""]:
+def _interval_bound(check: Check, terms: Sequence[Term], samples: Samples) -> Float[Array, ""]:
     """Return the largest g within the measures' intervals. A side that g ignores is infinite."""
-    dtype = samples[0].moments.mean.dtype
-    deltas = side_deltas(check).astype(dtype)
-    infinity = jnp.asarray(jnp.inf, dtype)
-    lower = []
-    upper = []
-    measures = zip(spec.terms_of(check), samples, deltas, check.formula.sides, strict=True)
-    for term, sample, delta, (needs_lower, needs_upper) in measures:
-        if not (needs_lower or needs_upper):
-            # Two infinite ends would fail the test, although g does not read this measure.
-            lower.append(sample.moments.mean)
-            upper.append(sample.moments.mean)
-            continue
-        lower.append(_lower_limit(term, sample, delta) if needs_lower else -infinity)
-        upper.append(_upper_limit(term, sample, delta) if needs_upper else infinity)
-    return check.formula.upper(jnp.stack(lower), jnp.stack(upper))
+    needs = [
+        _Interval(term.pinned_bound or term.bound, term.values.statistic, sides)
+        for term, sides in zip(terms, check.formula.sides, strict=True)
+    ]
+    deltas = side_deltas(check).astype(samples.moments.mean.dtype)
+    return check.formula.upper(*samples.map(_limits, needs, deltas))
 
 
-def _lower_limit(term: Term, sample: Sample, delta: Array) -> Float[Array, ""]:
-    """Return a lower confidence bound on a term's mean, or on its quantile or CVaR."""
-    if term.values.statistic is not None:
-        return term.values.statistic.lower(sample, delta)
-    return -checked_upper(term.bound, -sample, delta)
+class _Interval(NamedTuple):
+    """An `_Interval` says how one measure gets its interval.
+
+    Attributes:
+        bound: the confidence bound on its mean.
+        statistic: the quantile or the CVaR that is bounded in place of the mean, or None.
+        sides: whether the lower limit is needed, and whether the upper one is.
+    """
+
+    bound: Bound | Pinned[Bound]
+    statistic: Statistic | None
+    sides: NeededSides
 
 
-def _upper_limit(term: Term, sample: Sample, delta: Array) -> Float[Array, ""]:
-    """Return an upper confidence bound on a term's mean, or on its quantile or CVaR."""
-    if term.values.statistic is not None:
-        return term.values.statistic.upper(sample, delta)
-    return checked_upper(term.bound, sample, delta)
+def _limits(sample: Sample, interval: _Interval, delta: Array) -> tuple[Array, Array]:
+    """Return a lower and an upper confidence bound on a mean, or on a quantile or a CVaR."""
+    mean = sample.moments.mean
+    needs_lower, needs_upper = interval.sides
+    if not (needs_lower or needs_upper):
+        # Two infinite ends would fail the test, although g does not read this measure.
+        return mean, mean
+    bound = unpinned(interval.bound)
+    statistic = interval.statistic
+    lower = jnp.full_like(mean, -jnp.inf)
+    upper = jnp.full_like(mean, jnp.inf)
+    if needs_lower:
+        lower = (
+            statistic.lower(sample, delta) if statistic else -checked_upper(bound, -sample, delta)
+        )
+    if needs_upper:
+        upper = statistic.upper(sample, delta) if statistic else checked_upper(bound, sample, delta)
+    return lower, upper
 
 
 def _joint_bounds(
-    spec: RowSpec, check: Check, samples: Sequence[Sample], delta: FloatScalar, on_scale: bool
+    check: Check, terms: Sequence[Term], samples: Samples, delta: FloatScalar, on_scale: bool
 ) -> Float[Array, " inequalities"]:
     """Return a bound on each inequality as a whole.
 
@@ -186,10 +200,9 @@ def _joint_bounds(
     """
     linear = check.formula.linear
     assert linear is not None
-    means = jnp.stack([sample.moments.mean for sample in samples])
+    means = samples.moments.mean
     numerators = jnp.asarray(linear.numerators, means.dtype)
     offsets = jnp.asarray(linear.offsets, means.dtype)
-    terms = spec.terms_of(check)
     test = linear_test(
         samples,
         [term.chosen_bound for term in terms],

@@ -59,7 +59,7 @@ def share_deltas(
     A constraint whose inequalities are all tested from one end has its whole delta there.
     Otherwise the reversed ones get `share * delta`, and the others get the rest.
     """
-    deltas = jnp.stack([check.delta for check in spec.checks])
+    deltas = spec.checks.deltas
     has_reversed = (spec.owners & reverse).any(axis=1)
     has_forward = (spec.owners & ~reverse).any(axis=1)
     from_both_ends = has_reversed & has_forward

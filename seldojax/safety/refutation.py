@@ -23,6 +23,7 @@ from seldojax.constraints.intervals import on_intervals
 from seldojax.data.arrays import to_host
 from seldojax.data.rows import take_rows
 from seldojax.numerics.moments import Moments
+from seldojax.safety.checks import Checks
 from seldojax.safety.spec import Check, RowSpec
 from seldojax.safety.status import Status
 from seldojax.safety.verdict import Evidence
@@ -47,7 +48,7 @@ def shown_broken(
     for index in np.flatnonzero(broken & ~joint):
         broken[index] = _lower_bound(spec, spec.checks[index], evidence) > 0
     if (broken & joint).any():
-        reversed_test = examine(replace(spec, checks=tuple(map(opposite, spec.checks))))
+        reversed_test = examine(replace(spec, checks=Checks.of(map(opposite, spec.checks))))
         some_pass = (spec.owners & np.asarray(reversed_test.passes)).any(axis=1)
         broken &= ~joint | some_pass
     return broken

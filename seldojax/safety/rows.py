@@ -1,31 +1,35 @@
 """This module is the safety test of one theta on rows.
 
 It runs the user's own functions on every safety row, with none of the shortcuts that a search may
-take. Each measure's values become a `Sample`, `constraint_bounds` bounds each constraint from
-those, and `verdict` decides.
+take. The measures' values are summarised together. Each constraint is then tested on its own:
+`constraint_bounds` bounds it from its measures' `Samples`, and `verdict` decides. `flat_map_alike`
+means the same as a loop over the constraints that concatenates their results.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from seldojax.bounds import Sample
+from seldojax.bounds import Sample, Support
 from seldojax.bounds.bound import traits_of
-from seldojax.bounds.joint.groups import stacked_moments
+from seldojax.bounds.samples import Samples, Supports
+from seldojax.bounds.statistics import Statistic
 from seldojax.bounds.student import LEAST_ROWS, NO_VARIATION, has_heavy_tail
-from seldojax.data.arrays import pick
+from seldojax.compiling.alike import Labels, Stacked, flat_map_alike
+from seldojax.data.arrays import AnyArray, pick
 from seldojax.data.loops import loop_shapes
-from seldojax.data.rows import Data, Rows, take_rows
+from seldojax.data.rows import Data, Rows
 from seldojax.data.theta import Theta
 from seldojax.numerics.moments import Moments, Read, moments_and_skewness, read_chunk
 from seldojax.safety.constraint_bounds import taken_as_exclusive, upper_bounds
 from seldojax.safety.fixed_sequence import TwoEnds
-from seldojax.safety.spec import Check, RowSpec, Term
+from seldojax.safety.spec import Check, RowSpec, Term, supports_of
 from seldojax.safety.status import Status
 from seldojax.safety.verdict import Evidence, Verdict, first_that_holds, largest_bound, verdict
 from seldojax.safety.weighted_means import weighted_samples, with_weighted_terms
@@ -50,80 +54,97 @@ def examine(
         on_scale: whether a bound on a ratio must be on the ratio's own scale. Otherwise only its
             sign is right, which is enough for the verdict and much cheaper.
     """
-    samples, moments, skewness, in_range = _read_samples(spec, theta, rows)
-    moments = _with_statistics(spec.terms, samples, moments)
+    rows, summary = _summarise(spec, theta, rows)
     finite_leaves = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(theta)]
     finite_theta = jnp.array(finite_leaves, bool).all()
-    spec = with_weighted_terms(spec)
-    verdicts = []
-    exclusive = []
-    for index, check in enumerate(spec.checks):
-        of_measures = [samples[slot] for slot in check.slots]
-        own_samples = weighted_samples(check.formula, spec.terms_of(check), of_measures)
-        own_ends = None
-        if ends is not None:
-            own_ends = ends.deltas[index], pick(jnp.asarray(ends.reverse), check.inequalities)
-        bounds = upper_bounds(spec, check, own_samples, own_ends, on_scale=on_scale)
-        own_moments, own_skewness, own_in_range = jax.tree.map(
-            partial(pick, indices=check.slots), (moments, skewness, in_range)
+
+    def examine_constraint(
+        check: Check, terms: Stacked[Term], own: _Summary, deltas: Array | None, reverse: Array
+    ) -> Evidence:
+        """Test one constraint, given only what is its own."""
+        forms = terms.forms
+        plain = _samples(terms, theta, rows, own)
+        moments = _with_statistics(forms, plain)
+        samples = weighted_samples(check.formula, forms, plain)
+        own_ends = None if deltas is None else (deltas, reverse)
+        bounds = upper_bounds(check, forms, samples, own_ends, on_scale=on_scale)
+        tested = _with_weighted_means(check, moments, samples)
+        outcome = _verdict_on_rows(check, forms, bounds, finite_theta, tested, samples)
+        return Evidence(
+            statuses=outcome.status[None],
+            upper_bounds=outcome.upper_bound[None],
+            estimates=check.formula.value(moments.mean)[None],
+            exclusive=taken_as_exclusive(check, forms, samples)[None],
+            passes=outcome.passes,
+            moments=moments,
+            skewness=own.skewness,
         )
-        if check.formula.divisors:
-            own_moments = _with_weighted_means(check, own_moments, own_samples)
-            own_skewness = jnp.stack([sample.skewness for sample in own_samples])
-        measured = own_moments, own_skewness, own_in_range
-        verdicts.append(_verdict_on_rows(spec, check, bounds, finite_theta, *measured))
-        exclusive.append(taken_as_exclusive(spec, check, own_samples))
-    return Evidence(
-        statuses=jnp.hstack([each.status for each in verdicts]),
-        upper_bounds=jnp.hstack([each.upper_bound for each in verdicts]),
-        estimates=spec.g(moments.mean),
-        exclusive=jnp.hstack(exclusive),
-        passes=jnp.hstack([each.passes for each in verdicts]),
-        moments=moments,
-        skewness=skewness,
+
+    checks = spec.checks
+    deltas, reverse = ends or (None, None)
+    return flat_map_alike(
+        examine_constraint,
+        checks.alone,
+        checks.measures_in(with_weighted_terms(spec).terms),
+        checks.measures_in(summary),
+        deltas,
+        checks.inequalities_in(reverse),
     )
 
 
-def _read_samples(
-    spec: RowSpec, theta: Theta, rows: Rows
-) -> tuple[list[Sample], Moments, Float[Array, " terms"], Bool[Array, " terms"]]:
-    """Return each term's sample, and the terms' moments, skewness and whether they are in range.
+class _Summary(NamedTuple):
+    """A `_Summary` holds what the safety rows show of some terms, before any bound is computed.
 
-    A sample has one value for each row or, if the rows have units, for each unit.
+    Attributes:
+        moments, skewness: those of each term's values.
+        in_range: whether all of those lie in the term's support.
+        columns: if the rows have units, each term's column in the result of `_one_row_per_unit`.
     """
-    terms = spec.terms
-    functions = [replace(term.values, statistic=None) for term in terms]
-    read_all = jax.jit(lambda batch: read_together(functions, theta, batch, strictly=True))
-    in_range = _in_range(spec, read_all, rows)
-    by_unit = rows.units is not None
-    if by_unit:
-        rows = _one_row_per_unit(terms, read_all, rows)
 
-    def read_every_term(batch: Data) -> tuple[Array, Array | None]:
-        if by_unit:
-            values, selected = batch
-            return values.T, selected.T
-        return read_all(batch)
+    moments: Moments
+    skewness: Float[Array, " terms"]
+    in_range: Bool[Array, " terms"]
+    columns: Int[AnyArray, " terms"] | None
 
-    def read_term(index: int, batch: Data) -> tuple[Array, Array | None]:
-        if by_unit:
-            values, selected = batch
-            return values[:, index], selected[:, index]
-        values, selected = functions[index].read_strictly(theta, batch)
-        return values.astype(moments.mean.dtype), selected
 
+def _summarise(spec: RowSpec, theta: Theta, rows: Rows) -> tuple[Rows, _Summary]:
+    """Return the independent rows, which are the units if there are any, and all terms' summary."""
+    terms = spec.terms.forms
+    read = jax.jit(partial(_read_values, spec.terms, theta))
+    in_range = _in_range(spec, read, rows)
+    columns = None
+    if rows.units is not None:
+        rows = _one_row_per_unit(terms, read, rows)
+        columns = np.arange(len(terms))
     moments, skewness = moments_and_skewness(
-        read_every_term,
+        read if columns is None else partial(jax.tree.map, jnp.transpose),
         rows,
         skewness=any(traits_of(term.bound).reads_skewness for term in terms),
         # Two-level values have no outlier, so their first chunk gives a good pivot for the sums.
         thorough=not all(term.support.binary for term in terms),
     )
-    samples = []
-    for index, term in enumerate(terms):
-        summary = take_rows((moments, skewness, in_range), index)
-        samples.append(Sample(partial(read_term, index), rows, term.support, *summary))
-    return samples, moments, skewness, in_range
+    return rows, _Summary(moments, skewness, in_range, columns)
+
+
+def _read_values(terms: Stacked[Term], theta: Theta, batch: Data) -> tuple[Array, Array | None]:
+    """Return the terms' values and masks. A quantile or a CVaR gives the values that it is of."""
+    functions = terms.select(lambda term: replace(term.values, statistic=None))
+    return read_together(functions, theta, batch, strictly=True)
+
+
+def _samples(terms: Stacked[Term], theta: Theta, rows: Rows, summary: _Summary) -> Samples:
+    """Return the samples of some terms, given the rows and their summary from `_summarise`."""
+    dtype = summary.moments.mean.dtype
+
+    def read(batch: Data) -> tuple[Array, Array]:
+        if summary.columns is not None:
+            values, selected = batch
+            return values.T[summary.columns], selected.T[summary.columns]
+        values, selected = _read_values(terms, theta, batch)
+        return values.astype(dtype), jnp.ones(values.shape, bool) if selected is None else selected
+
+    supports = supports_of(terms, dtype)
+    return Samples(read, rows, supports, summary.moments, summary.skewness, summary.in_range)
 
 
 def _in_range(spec: RowSpec, read: Read, rows: Rows) -> Bool[Array, " terms"]:
@@ -132,18 +153,25 @@ def _in_range(spec: RowSpec, read: Read, rows: Rows) -> Bool[Array, " terms"]:
     The values of a weighted mean must also lie in their own range, if their weight is not zero.
     """
     terms = spec.terms
-    if not any(any(term.support.finite_ends) for term in terms):
+    if not any(any(term.support.finite_ends) for term in terms.forms):
         return jnp.ones(len(terms), bool)
+    divisors = spec.divisors
+    is_weighted = Labels([slot in divisors for slot in range(len(terms))])
+    weights_at = [divisors.get(slot, slot) for slot in range(len(terms))]
+
+    def unweighted_range(term: Term, has_weights: bool) -> Support:
+        support = term.unweighted_support
+        return support if has_weights and support and support.bounded else Support()
 
     def outside(batch: Data, mask: Array) -> Array:
         values, mask = read_chunk(read, batch, mask)
-        inside = [term.support.contains(row) for term, row in zip(terms, values, strict=True)]
-        for slot, divisor in spec.divisors.items():
-            support = terms[slot].unweighted_support
-            if support is not None and support.bounded:
-                weights = values[divisor]
-                inside[slot] &= (weights == 0) | support.contains(values[slot] / weights)
-        return (mask & ~jnp.stack(inside)).astype(jnp.int32)
+        inside = supports_of(terms, values.dtype).contain(values)
+        if divisors:
+            ranges = Supports.of(terms.select(unweighted_range, is_weighted), values.dtype)
+            has_no_range = np.array([[not kind.bounded] for kind in ranges.kinds])
+            weights = pick(values, weights_at, axis=0)
+            inside &= has_no_range | (weights == 0) | ranges.contain(values / weights)
+        return (mask & ~inside).astype(jnp.int32)
 
     return rows.sum_rows(outside) == 0
 
@@ -196,42 +224,41 @@ def _sums_to_end_of_unit(
     return jax.lax.fori_loop(0, (len(units) - 1).bit_length(), double, values)
 
 
-def _with_statistics(terms: Sequence[Term], samples: Sequence[Sample], moments: Moments) -> Moments:
+def _with_statistics(terms: Sequence[Term], samples: Samples) -> Moments:
     """Return the moments with each quantile's or CVaR's estimate in place of its term's mean."""
-    for index, (term, sample) in enumerate(zip(terms, samples, strict=True)):
-        if term.values.statistic is None:
-            continue
+
+    def moments_of(sample: Sample, statistic: Statistic | None) -> Moments:
+        if statistic is None:
+            return sample.moments
         values, mask = sample.arrays()
         # The mean of a statistic's influence values is the statistic itself.
-        influence = Sample.of(term.values.statistic.influence(values, mask), mask).moments
-        moments = Moments(
-            moments.mean.at[index].set(
-                jnp.where(jnp.isfinite(moments.mean[index]), influence.mean, jnp.nan)
-            ),
-            moments.sd.at[index].set(influence.sd),
-            moments.count.at[index].set(influence.count),
-        )
-    return moments
+        influence = Sample.of(statistic.influence(values, mask), mask).moments
+        is_finite = jnp.isfinite(sample.moments.mean)
+        return replace(influence, mean=jnp.where(is_finite, influence.mean, jnp.nan))
+
+    statistics = [term.values.statistic for term in terms]
+    return samples.map(moments_of, statistics) if any(statistics) else samples.moments
 
 
-def _with_weighted_means(check: Check, plain: Moments, samples: Sequence[Sample]) -> Moments:
+def _with_weighted_means(check: Check, plain: Moments, samples: Samples) -> Moments:
     """Return a constraint's moments, with those of each weighted mean in place of its parts'."""
+    if not check.formula.divisors:
+        return plain
     is_weighted = np.array([divisor is not None for divisor in check.formula.divisors])
-    return jax.tree.map(partial(jnp.where, is_weighted), stacked_moments(samples), plain)
+    return jax.tree.map(partial(jnp.where, is_weighted), samples.moments, plain)
 
 
 def _verdict_on_rows(
-    spec: RowSpec,
     check: Check,
+    terms: Sequence[Term],
     bounds: Float[Array, " inequalities"],
     finite_theta: Bool[Array, ""],
     moments: Moments,
-    skewness: Float[Array, " measures"],
-    in_range: Bool[Array, " measures"],
+    samples: Samples,
 ) -> Verdict:
     """Return one constraint's verdict, given what its own measures showed."""
-    fault = jnp.where(in_range.all(), int(Status.FOUND), int(Status.OUT_OF_RANGE))
-    failure = _reason_for_failure(spec.terms_of(check), largest_bound(bounds), moments, skewness)
+    fault = jnp.where(samples.inside.all(), int(Status.FOUND), int(Status.OUT_OF_RANGE))
+    failure = _reason_for_failure(terms, largest_bound(bounds), moments, samples.skewness)
     return verdict(check, bounds, moments, finite_theta=finite_theta, fault=fault, failure=failure)
 
 

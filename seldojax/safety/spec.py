@@ -5,7 +5,8 @@ largest of several linear pieces, as `abs(A - B) - e` is, then each piece is an 
 test of its own. Any other constraint counts as one inequality.
 
 Every class here is a pytree whose numbers are leaves. So problems that differ only in a threshold
-or a delta share one compiled program.
+or a delta share one compiled program. The constraints and the measures are `Stacked`, so that a
+program does not grow with their number: see `compiling.alike`.
 """
 
 from collections.abc import Sequence
@@ -13,18 +14,20 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from seldojax.bounds import Bound, Support, default_bound
+from seldojax.bounds.samples import Supports
 from seldojax.bounds.ttest import check_delta
+from seldojax.compiling.alike import Stacked
 from seldojax.compiling.pinning import Pinned, unpinned
 from seldojax.constraints.constraint import Constraint
-from seldojax.constraints.formula import Formula
 from seldojax.data.arrays import AnyArray, FloatScalar, is_traced, namespace
 from seldojax.data.theta import Layout, Theta
 from seldojax.errors import InputError
+from seldojax.safety.checks import Check, Checks, LinearParts
 from seldojax.tracing.functions import STATIC, RowFunction, SharedFunctions
 
 if TYPE_CHECKING:
@@ -79,41 +82,6 @@ class Term:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Check:
-    """A `Check` is one constraint with its delta, and its place among the problem's others.
-
-    Attributes:
-        formula: gives g from the means of the constraint's measures.
-        delta: the most that the probability of passing a broken constraint may be.
-        exclusive: marks the pairs of its measures that cannot share a row, in any data.
-        slots: the positions of its measures among those of the whole problem.
-        inequalities: the positions of its inequalities among those of the whole problem.
-        joint: whether each linear inequality is bounded as a whole. Otherwise each measure gets an
-            interval, and interval arithmetic bounds g.
-        strict: whether g must be below zero, and not merely at most zero.
-        may_overlap: whether some of its measures are not proved to be exclusive.
-        compares_groups: as in `Constraint`. The safety test does not read it.
-    """
-
-    formula: Formula
-    delta: Float[Array, ""]
-    exclusive: Bool[np.ndarray, "measures measures"]
-    slots: range = field(metadata=STATIC)
-    inequalities: range = field(metadata=STATIC)
-    joint: bool = field(metadata=STATIC)
-    strict: bool = field(metadata=STATIC)
-    may_overlap: bool = field(metadata=STATIC)
-    compares_groups: bool = field(metadata=STATIC)
-
-    @property
-    def one_sided(self) -> bool:
-        """Return whether the constraint is one inequality on one side of one plain mean."""
-        is_one_side = np.sum(self.formula.sides) == len(self.inequalities) == 1
-        return is_one_side and not self.formula.divisors
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
 class Spec:
     """A `Spec` holds what every kind of problem has, whether its data is rows or episodes.
 
@@ -121,16 +89,14 @@ class Spec:
 
     Attributes:
         checks: the constraints.
-        weights, offsets: inequality j is `weights[j] @ divided(means) + offsets[j] <= 0`. Both are
-            zero for a constraint that is not tested jointly.
+        linear: all their inequalities, as linear functions of `divided(means)`.
         pinned_method: the method, or None in a spec that is only for testing.
         l2: the strength of regularisation for each parameter, or None.
         layout: turns a flat vector of parameters into theta's leaves.
     """
 
-    checks: tuple[Check, ...]
-    weights: Float[AnyArray, "inequalities measures"]
-    offsets: Float[AnyArray, " inequalities"]
+    checks: Checks
+    linear: LinearParts
     pinned_method: "Method | Pinned[Method] | None"
     l2: Float[AnyArray, " dims"] | None
     layout: Layout = field(metadata=STATIC)
@@ -147,9 +113,19 @@ class Spec:
         return getattr(self.method, "rungs", DEFAULT_RUNGS) > 1
 
     @property
+    def weights(self) -> Float[AnyArray, "inequalities measures"]:
+        """Return each inequality's coefficient of each mean, which is 0 if it is not linear."""
+        return self.linear.matrix(self.checks.forms[-1].slots.stop)
+
+    @property
+    def offsets(self) -> Float[AnyArray, " inequalities"]:
+        """Return each inequality's constant, which is 0 if it is not linear."""
+        return self.linear.offsets
+
+    @property
     def owners(self) -> Bool[np.ndarray, "constraints inequalities"]:
         """Return a matrix that marks each constraint's inequalities."""
-        counts = [len(check.inequalities) for check in self.checks]
+        counts = [len(check.inequalities) for check in self.checks.forms]
         return np.repeat(np.eye(len(counts), dtype=bool), counts, axis=1)
 
     @property
@@ -157,7 +133,7 @@ class Spec:
         """Return the position of the weights, for each measure that is part of a weighted mean."""
         return {
             check.slots[index]: check.slots[divisor]
-            for check in self.checks
+            for check in self.checks.forms
             for index, divisor in enumerate(check.formula.divisors)
             if divisor is not None
         }
@@ -169,22 +145,13 @@ class Spec:
 
     def g(self, means: Float[Array, " measures"]) -> Float[Array, " constraints"]:
         """Return each constraint's g at these means of the measures."""
-        return jnp.stack(
-            [
-                check.formula.value(means[check.slots.start : check.slots.stop])
-                for check in self.checks
-            ]
-        )
+        return self.checks.at_means(lambda check, own: check.formula.value(own)[None], means)
 
     def divided(self, means: Float[Array, " measures"]) -> Float[Array, " measures"]:
         """Return the measures' means, with each weighted mean in the place of its products."""
         if not self.divisors:
             return means
-        parts = [
-            check.formula.divided(means[check.slots.start : check.slots.stop])
-            for check in self.checks
-        ]
-        return namespace(means).concatenate(parts)
+        return self.checks.at_means(lambda check, own: check.formula.divided(own), means)
 
     def penalty(self, point: Float[AnyArray, " dims"], rows: FloatScalar) -> FloatScalar:
         """Return what regularisation adds to the mean cost: sum(l2 * theta**2) / (2 * rows)."""
@@ -195,8 +162,7 @@ class Spec:
     def with_limits(self, constraints: Sequence[Constraint], deltas: Deltas) -> Self:
         """Return the spec of other constraints on the same measures, with no new tracing."""
         checks = make_checks(constraints, deltas, self.method)
-        weights, offsets = linear_parts(checks)
-        return replace(self, checks=checks, weights=weights, offsets=offsets)
+        return replace(self, checks=checks, linear=LinearParts.of(checks))
 
     def for_testing(self) -> Self:
         """Return the spec without what only selection reads, so that more tests share a program."""
@@ -214,7 +180,7 @@ class RowSpec(Spec):
         shared: the objective and then the terms' values, with equal functions computed once.
     """
 
-    terms: tuple[Term, ...]
+    terms: Stacked[Term]
     objective: RowFunction | None
     shared: SharedFunctions | None
 
@@ -228,30 +194,39 @@ class RowSpec(Spec):
     def separable(self) -> bool:
         """Return whether each row is evaluated alone, so that rows may be visited in chunks."""
         objective_is = self.objective is None or self.objective.separable
-        return objective_is and all(term.values.separable for term in self.terms)
+        return objective_is and all(term.values.separable for term in self.terms.forms)
 
     @property
     def chosen_bounds(self) -> list[tuple[Bound, Support]]:
         pairs = [(term.chosen_bound, term.support) for term in self.terms]
         return [(bound, support) for bound, support in pairs if bound is not None]
 
+    @property
+    def values(self) -> Stacked[RowFunction]:
+        """Return the function that gives each term's values."""
+        return self.terms.select(lambda term: term.values)
+
     def terms_of(self, check: Check) -> list[Term]:
-        """Return one constraint's terms, in the order in which its formula reads them."""
-        return [self.terms[slot] for slot in check.slots]
+        """Return the forms of one constraint's terms, in the order in which its formula reads them.
+
+        As in `Stacked.forms`, they have shapes in place of their arrays.
+        """
+        return self.terms.forms[check.slots.start : check.slots.stop]
 
     def for_testing(self) -> Self:
         """Return the spec without the objective and the stand-ins too."""
-        terms = tuple(replace(term, stand_in=None) for term in self.terms)
+        terms = self.terms.select(lambda term: replace(term, stand_in=None))
         return replace(super().for_testing(), terms=terms, objective=None, shared=None)
 
 
-def make_checks(
-    constraints: Sequence[Constraint], deltas: Deltas, method: "Method"
-) -> tuple[Check, ...]:
+def supports_of(terms: Stacked[Term], dtype: DTypeLike) -> Supports:
+    """Return the terms' supports, with ends of this dtype."""
+    return Supports.of(terms.select(lambda term: term.support), dtype)
+
+
+def make_checks(constraints: Sequence[Constraint], deltas: Deltas, method: "Method") -> Checks:
     """Give each constraint its delta and its positions, and decide whether it is tested jointly."""
     checks = []
-    slots = range(0)
-    inequalities = range(0)
     for constraint, delta in zip(constraints, deltas_for(deltas, len(constraints)), strict=True):
         wants_joint = getattr(method, "joint", DEFAULT_JOINT)
         only_means = not any(measure.statistic for measure in constraint.measures)
@@ -260,37 +235,21 @@ def make_checks(
             formula = constraint.weighted_formula
         linear = formula.linear if wants_joint and only_means else None
         count = 1 if linear is None else len(linear.offsets)
-        slots = range(slots.stop, slots.stop + len(constraint.measures))
-        inequalities = range(inequalities.stop, inequalities.stop + count)
+        slots = range(len(constraint.measures))
         exclusive = constraint.exclusive
         check = Check(
             formula=formula,
             delta=delta,
             exclusive=exclusive,
             slots=slots,
-            inequalities=inequalities,
+            inequalities=range(count),
             joint=linear is not None,
             strict=constraint.strict,
             may_overlap=not np.all(exclusive | np.eye(len(slots), dtype=bool)),
             compares_groups=constraint.compares_groups,
         )
         checks.append(check)
-    return tuple(checks)
-
-
-def linear_parts(
-    checks: Sequence[Check],
-) -> tuple[Float[np.ndarray, "inequalities measures"], Float[np.ndarray, " inequalities"]]:
-    """Return the `weights` and `offsets` of a `Spec` with these checks."""
-    weights = np.zeros((checks[-1].inequalities.stop, checks[-1].slots.stop))
-    offsets = np.zeros(len(weights))
-    for check in checks:
-        linear = check.formula.linear
-        if check.joint and linear is not None:
-            rows = np.array(check.inequalities)
-            np.add.at(weights, (rows[:, None], check.slots.start + linear.terms), linear.numerators)
-            offsets[rows] = linear.offsets
-    return weights, offsets
+    return Checks.of(checks)
 
 
 def deltas_for(deltas: Deltas, count: int) -> list[Float[Array, ""]]:

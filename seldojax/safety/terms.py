@@ -5,25 +5,26 @@ measure's values, and so which confidence bound the measure gets.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from seldojax.bounds import Bound, SkewCorrectedT, Support
 from seldojax.bounds.sample import TracedSupport
+from seldojax.compiling.alike import Stacked
 from seldojax.compiling.pinning import Pinned, is_ours, pin
 from seldojax.constraints.constraint import Constraint
 from seldojax.constraints.measure import Measure
 from seldojax.data.rows import Data, RowFn
 from seldojax.data.theta import Layout, Theta
 from seldojax.errors import InputError
+from seldojax.safety.checks import LinearParts
 from seldojax.safety.spec import (
     Deltas,
     L2Strength,
     RowSpec,
     Term,
     flat_l2,
-    linear_parts,
     make_checks,
 )
 from seldojax.tracing.analysis import analyse
@@ -35,6 +36,23 @@ if TYPE_CHECKING:
 
 # A proved range is used only if it is narrower than this, so that its square fits in float32.
 _WIDEST_RANGE = 1e18
+
+
+@dataclass(frozen=True)
+class _BoundChoice:
+    """A `_BoundChoice` gives terms with one bound the same object, so that they can be alike.
+
+    Attributes:
+        of_method: returns the method's bound for a support, and remembers it.
+        pins: the `Pinned` of each of the user's bounds so far, by the bound's id.
+    """
+
+    of_method: Callable[[Support], Bound | None]
+    pins: dict[int, Bound | Pinned[Bound]]
+
+    def pinned(self, bound: Bound) -> Bound | Pinned[Bound]:
+        """Return a user's bound as a static argument of programs."""
+        return self.pins.setdefault(id(bound), pin(bound))
 
 
 def make_spec(
@@ -71,8 +89,9 @@ def make_spec(
         may_be_scalar=False,
     )
     checks = make_checks(constraints, deltas, method)
-    terms = tuple(
-        _term_of(measure, f"g_hats[{index}] ({measure.name})", method, trace, batch_rows)
+    bounds = _BoundChoice(cache(method.bound), {})
+    terms = Stacked.of(
+        _term_of(measure, f"g_hats[{index}] ({measure.name})", bounds, trace, batch_rows)
         for index, constraint in enumerate(constraints)
         for measure in constraint.measures
     )
@@ -84,11 +103,9 @@ def make_spec(
         if utility.where is not None:
             objective = objective.only(trace(utility.where))
         shared = SharedFunctions.of([objective, *(term.values for term in terms)])
-    weights, offsets = linear_parts(checks)
     return RowSpec(
         checks=checks,
-        weights=weights,
-        offsets=offsets,
+        linear=LinearParts.of(checks),
         pinned_method=pin(method),
         l2=flat_l2(l2, theta),
         layout=Layout.of(theta),
@@ -101,7 +118,7 @@ def make_spec(
 def _term_of(
     measure: Measure,
     label: str,
-    method: "Method",
+    bounds: _BoundChoice,
     trace: Callable[..., RowFunction],
     batch_rows: int | None,
 ) -> Term:
@@ -120,7 +137,7 @@ def _term_of(
         if stand_in is not None or smooth_where is not None:
             stand_in = (stand_in or values).only(smooth_where or where)
         values = values.only(where)
-    support, bound = _support_and_bound(measure, values, method)
+    support, bound = _support_and_bound(measure, values, bounds)
     if support.bounded and not measure.support.bounded:
         values = replace(values, proved=ProvedEnds(support.low, support.high, support.binary))
     if measure.statistic is None:
@@ -135,7 +152,7 @@ def _term_of(
 
 
 def _support_and_bound(
-    measure: Measure, values: RowFunction, method: "Method"
+    measure: Measure, values: RowFunction, bounds: _BoundChoice
 ) -> tuple[Support, Bound | Pinned[Bound] | None]:
     """Return what is known of a measure's values, and the bound that was chosen for it, if any.
 
@@ -150,12 +167,12 @@ def _support_and_bound(
     use_proved = not declared.bounded and measure.bound is None and 0 <= proved.span < _WIDEST_RANGE
     bound = measure.bound
     if bound is None:
-        bound = method.bound(proved if use_proved else declared)
+        bound = bounds.of_method(proved if use_proved else declared)
     if isinstance(bound, type) or not isinstance(bound, Bound | None):
         raise InputError(f"A method's bound must be None or an instance of a Bound, not {bound!r}")
     if bound is not None and not bound.exact:
         use_proved = False
     support = proved if use_proved else declared
     if bound is not None and not is_ours(bound):
-        return support, pin(bound)  # A user's code may need the ends as plain numbers.
+        return support, bounds.pinned(bound)  # A user's code may need the ends as plain numbers.
     return TracedSupport(**vars(support)), bound

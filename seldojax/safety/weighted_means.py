@@ -16,18 +16,22 @@ Both are approximate, since all those rows may have missed a still heavier one.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from seldojax.bounds import Sample, Support
-from seldojax.bounds.joint.groups import fold_samples, stacked_ends, stacked_moments
+from seldojax.bounds import Support
+from seldojax.bounds.sample import fold_in_order
+from seldojax.bounds.samples import Samples
 from seldojax.bounds.student import LEAST_ROWS, NO_VARIATION
-from seldojax.bounds.weighted import WeightedBeta, WeightedSample, WeightedSums
+from seldojax.bounds.weighted import WeightedBeta, WeightedSums
+from seldojax.compiling.alike import Labels
 from seldojax.constraints.formula import Formula
-from seldojax.data.arrays import pick
-from seldojax.data.rows import Data, take_rows
+from seldojax.data.rows import Data
 from seldojax.numerics.moments import Moments, moments_and_skewness, safe_sqrt
 from seldojax.safety.spec import Check, RowSpec, Term
 
@@ -36,38 +40,64 @@ from seldojax.safety.spec import Check, RowSpec, Term
 _MOST_RELATIVE_WEIGHT = 1e12
 
 
+class _Role(Enum):
+    """A `_Role` says what stands in one measure's place, once weighted means are taken as means.
+
+    Attributes:
+        PLAIN: the measure itself, in a constraint that has no weighted mean.
+        WEIGHTED: a weighted sample of the unweighted values, which gets `WeightedBeta`.
+        LINEARISED: the linearised values, which have no range.
+        BESIDE_LINEARISED: any other measure of a constraint that has those.
+    """
+
+    PLAIN = auto()
+    WEIGHTED = auto()
+    LINEARISED = auto()
+    BESIDE_LINEARISED = auto()
+
+
 def with_weighted_terms(spec: RowSpec) -> RowSpec:
     """Return the spec with the support and the bound of each weighted mean, in place of its parts'.
 
     Its terms describe the samples that `weighted_samples` returns. Their functions are unchanged.
     """
-    terms = [term for check in spec.checks for term in _weighted_terms(spec, check)]
-    return replace(spec, terms=tuple(terms))
+    if not spec.divisors:
+        return spec
+    roles = [role for check in spec.checks.forms for role in _roles(check, spec.terms_of(check))]
+    return replace(spec, terms=spec.terms.select(_in_role, Labels(roles)))
 
 
-def _weighted_terms(spec: RowSpec, check: Check) -> list[Term]:
-    """Return one constraint's terms as `with_weighted_terms` has them."""
-    terms = spec.terms_of(check)
+def _roles(check: Check, terms: Sequence[Term]) -> list[_Role]:
+    """Return the role of each of a constraint's terms."""
     if not check.formula.divisors:
-        return terms
-    supports = [term.unweighted_support or term.support for term in terms]
-    have_ranges = all(support.bounded for support in supports)
+        return [_Role.PLAIN] * len(terms)
+    have_ranges = all((term.unweighted_support or term.support).bounded for term in terms)
     if (
         have_ranges
         and not _is_paired(check.formula)
         and all(term.chosen_bound is None for term in terms)
     ):
-        # A unit's mean of two-level values may lie between the levels.
-        return [
-            replace(term, support=replace(support, binary=False), pinned_bound=WeightedBeta())
-            for term, support in zip(terms, supports, strict=True)
-        ]
+        return [_Role.WEIGHTED] * len(terms)
     return [
-        replace(term, support=support if divisor in (None, index) else Support())
-        for index, (term, support, divisor) in enumerate(
-            zip(terms, supports, check.formula.divisors, strict=True)
-        )
+        _Role.BESIDE_LINEARISED if divisor in (None, index) else _Role.LINEARISED
+        for index, divisor in enumerate(check.formula.divisors)
     ]
+
+
+def _in_role(term: Term, role: _Role) -> Term:
+    """Return a term with the support and the bound that its role gives it."""
+    unweighted = term.unweighted_support or term.support
+    match role:
+        case _Role.PLAIN:
+            return term
+        case _Role.WEIGHTED:
+            # A unit's mean of two-level values may lie between the levels.
+            support = replace(unweighted, binary=False)
+            return replace(term, support=support, pinned_bound=WeightedBeta())
+        case _Role.LINEARISED:
+            return replace(term, support=Support())
+        case _Role.BESIDE_LINEARISED:
+            return replace(term, support=unweighted)
 
 
 def _is_paired(formula: Formula) -> bool:
@@ -76,32 +106,28 @@ def _is_paired(formula: Formula) -> bool:
     return combines and len(set(formula.divisors)) == 1
 
 
-def weighted_samples(
-    formula: Formula, terms: Sequence[Term], samples: Sequence[Sample]
-) -> Sequence[Sample]:
+def weighted_samples(formula: Formula, terms: Sequence[Term], samples: Samples) -> Samples:
     """Return a sample for each mean that a formula is written in.
 
     Args:
         formula: the constraint's formula.
-        terms: its terms, from `with_weighted_terms`.
-        samples: the samples of its measures.
+        terms: the forms of its terms, from `with_weighted_terms`.
+        samples: the samples of its measures, with the supports of those terms.
     """
     if not formula.divisors:
         return samples
-    samples = [
-        replace(sample, support=term.support) for sample, term in zip(samples, terms, strict=True)
-    ]
     if isinstance(terms[0].bound, WeightedBeta):
         return _with_weights(formula, samples)
     return _linearised(formula, samples)
 
 
-def _with_weights(formula: Formula, samples: Sequence[Sample]) -> list[Sample]:
-    """Return a `WeightedSample` for each mean. A plain mean's rows all have the weight 1."""
-    plain = stacked_moments(samples)
+def _with_weights(formula: Formula, samples: Samples) -> Samples:
+    """Return a weighted sample for each mean. A plain mean's rows all have the weight 1."""
+    plain = samples.moments
     mean_weight = formula.weights_of(plain.mean)
     mean = plain.mean / mean_weight
-    low, high = stacked_ends(samples)
+    low = samples.supports.low
+    high = samples.supports.high
     unit = jnp.where(high > low, high - low, 1)
 
     def add_chunk(sums: WeightedSums, products: Array, selected: Array) -> WeightedSums:
@@ -123,90 +149,62 @@ def _with_weights(formula: Formula, samples: Sequence[Sample]) -> list[Sample]:
         )
 
     no_rows = WeightedSums(*[jnp.zeros_like(mean)] * len(WeightedSums._fields))
-    sums = fold_samples(samples, add_chunk, no_rows)
+    sums = samples.fold(add_chunk, no_rows)
     sums = sums._replace(largest=_largest_weights(formula, samples))
     sd = unit * safe_sqrt(sums.squared_deviations / jnp.maximum(plain.count - 1, 1))
     # A group whose weights are all zero counts as empty.
     moments = Moments(mean, sd, jnp.where(mean_weight == 0, 0, plain.count))
 
-    def read(index: int, batch: Data) -> tuple[Array, Array]:
-        products, weights, selected = _read_parts(formula, samples, index, batch)
+    def read(batch: Data) -> tuple[Array, Array]:
+        products, selected = samples.read(batch)
+        weights = formula.weights_of(products)
         return products / weights, selected & (weights != 0)
 
-    return [
-        WeightedSample(
-            **vars(replace(sample, read=partial(read, index), moments=take_rows(moments, index))),
-            sums=take_rows(sums, index),
-        )
-        for index, sample in enumerate(samples)
-    ]
+    return replace(samples, read=read, moments=moments, sums=sums)
 
 
-def _linearised(formula: Formula, samples: Sequence[Sample]) -> list[Sample]:
+def _linearised(formula: Formula, samples: Samples) -> Samples:
     """Return the linearised values of each weighted mean, and any other sample as it is."""
-    plain = stacked_moments(samples)
+    plain = samples.moments
     mean_weight = formula.weights_of(plain.mean)
     mean = plain.mean / mean_weight
-    weighted = [index for index, divisor in enumerate(formula.divisors) if divisor is not None]
+    is_weighted = np.array([divisor is not None for divisor in formula.divisors])
 
-    def read(index: int, batch: Data) -> tuple[Array, Array]:
-        products, weights, selected = _read_parts(formula, samples, index, batch)
-        return mean[index] + (products - mean[index] * weights) / mean_weight[index], selected
+    def read(batch: Data) -> tuple[Array, Array]:
+        products, selected = samples.read(batch)
+        deviations = products - mean[:, None] * formula.weights_of(products)
+        linearised = mean[:, None] + deviations / mean_weight[:, None]
+        return jnp.where(is_weighted[:, None], linearised, products), selected
 
-    def read_all(batch: Data) -> tuple[Array, Array]:
-        values, masks = zip(*(read(index, batch) for index in weighted), strict=True)
-        return jnp.stack(values), jnp.stack(masks)
-
-    seen, skewness = moments_and_skewness(read_all, samples[0].rows)
-    mean_square_weight = 1 + (formula.weights_of(plain.sd) / mean_weight) ** 2
-    own_mean, own_weight, own_square, largest = (
-        pick(vector, weighted)
-        for vector in (mean, mean_weight, mean_square_weight, _largest_weights(formula, samples))
-    )
+    seen, skewness = moments_and_skewness(read, samples.rows)
+    mean_square = 1 + (formula.weights_of(plain.sd) / mean_weight) ** 2
+    largest = _largest_weights(formula, samples)
     # Equal values still leave the rounding of their products, which must not count as variation.
-    varies = seen.sd > NO_VARIATION * jnp.abs(own_mean) * jnp.sqrt(own_square)
+    varies = seen.sd > NO_VARIATION * jnp.abs(mean) * jnp.sqrt(mean_square)
     # Where a few rows have most of the weight, their effective number is what a bound must see.
     # A group that has missed such rows shows that only once one of them is added.
-    with_heaviest = (seen.count + largest) ** 2 / (seen.count * own_square + largest**2)
-    effective_rows = jnp.minimum(seen.count / own_square, with_heaviest)
-    effective_rows = jnp.where((own_weight == 0) | (seen.count == 0), 0, effective_rows)
+    with_heaviest = (seen.count + largest) ** 2 / (seen.count * mean_square + largest**2)
+    effective_rows = jnp.minimum(seen.count / mean_square, with_heaviest)
+    effective_rows = jnp.where((mean_weight == 0) | (seen.count == 0), 0, effective_rows)
     count = jnp.where(effective_rows < LEAST_ROWS, effective_rows, seen.count)
-    moments = Moments(own_mean, jnp.where(varies, seen.sd, 0), count)
-
-    linearised = list(samples)
-    for position, index in enumerate(weighted):
-        own_moments, own_skewness = take_rows((moments, skewness), position)
-        linearised[index] = replace(
-            samples[index], read=partial(read, index), moments=own_moments, skewness=own_skewness
-        )
-    return linearised
+    moments = Moments(mean, jnp.where(varies, seen.sd, 0), count)
+    moments, skewness = jax.tree.map(
+        partial(jnp.where, is_weighted), (moments, skewness), (plain, samples.skewness)
+    )
+    return replace(samples, read=read, moments=moments, skewness=skewness)
 
 
-def _largest_weights(formula: Formula, samples: Sequence[Sample]) -> Float[Array, " measures"]:
+def _largest_weights(formula: Formula, samples: Samples) -> Float[Array, " measures"]:
     """Return the largest weight of any row, selected or not, over each group's mean weight."""
-    mean_weight = formula.weights_of(stacked_moments(samples).mean)
+    mean_weight = formula.weights_of(samples.moments.mean)
 
     def read(batch: Data) -> tuple[Array, None]:
-        parts = [_read_parts(formula, samples, index, batch) for index in range(len(samples))]
-        return jnp.stack([weights for _, weights, _ in parts]), None
+        products, _ = samples.read(batch)
+        return formula.weights_of(products), None
 
     def add_chunk(largest: Array, weights: Array, mask: Array) -> Array:
         # A weight that is not finite fails the test if its row is selected, and is else unused.
         return jnp.maximum(largest, jnp.where(mask & jnp.isfinite(weights), weights, 0).max(axis=1))
 
-    largest = replace(samples[0], read=read).fold(add_chunk, jnp.zeros_like(mean_weight))
+    largest = fold_in_order(read, samples.rows, add_chunk, jnp.zeros_like(mean_weight))
     return jnp.minimum(largest / mean_weight, _MOST_RELATIVE_WEIGHT)
-
-
-def _read_parts(
-    formula: Formula, samples: Sequence[Sample], index: int, batch: Data
-) -> tuple[Float[Array, " rows"], Float[Array, " rows"], Array]:
-    """Return one mean's products and weights in a chunk, and a mask of the rows that it selects."""
-    products, selected = samples[index].read(batch)
-    divisor = formula.divisors[index]
-    weights = jnp.ones_like(products) if divisor is None else samples[divisor].read(batch)[0]
-    return (
-        products,
-        weights,
-        jnp.broadcast_to(True if selected is None else selected, weights.shape),
-    )

@@ -136,12 +136,12 @@ class LocalMoments(NamedTuple):
     """`LocalMoments` holds what a scorer has computed in advance for the points near a centre.
 
     Attributes:
-        collapsed: for each distinct function, the moments from which its mean and variance at any
-            point follow. It is None for a function that must be evaluated on the rows each time.
+        collapsed: by the positions of some distinct functions, the stacked moments from which their
+            means and variances at any point follow. The others are evaluated on the rows each time.
         skewness: each function's skewness at the centre, which is used for all the points.
     """
 
-    collapsed: list[Collapsed | None]
+    collapsed: dict[tuple[int, ...], Collapsed]
     skewness: Float[Array, " functions"]
 
 

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from seldojax.compiling.alike import Stacked, map_alike
 from seldojax.data.arrays import AnyArray, as_floats, pick
 from seldojax.data.rows import Data, count_rows
 from seldojax.data.theta import Theta
@@ -217,16 +218,18 @@ def read_together(
     The mask is None if every function counts all the rows. If `strictly`, each function is read
     with `RowFunction.read_strictly`.
     """
-    read = RowFunction.read_strictly if strictly else RowFunction.read
-    readings = [read(function, theta, data) for function in functions]
+    functions = Stacked.of(functions)
+    has_masks = any(function.where is not None for function in functions.forms)
+
+    def read(function: RowFunction) -> tuple[Array, Array | None]:
+        values, selected = (function.read_strictly if strictly else function.read)(theta, data)
+        if has_masks and selected is None:
+            return values, jnp.ones(len(values), bool)
+        return values, selected
+
     # The functions may differ in dtype, which a user's strict promotion would refuse.
     with jax.numpy_dtype_promotion("standard"):
-        stacked = jnp.stack([values for values, _ in readings])
-    masks = [mask for _, mask in readings]
-    if all(mask is None for mask in masks):
-        return stacked, None
-    all_rows = jnp.ones(count_rows(data), bool)
-    return stacked, jnp.stack([all_rows if mask is None else mask for mask in masks])
+        return map_alike(read, functions)
 
 
 @jax.tree_util.register_dataclass
@@ -246,7 +249,7 @@ class SharedFunctions:
         source_of: For each function, the index of its source.
     """
 
-    sources: tuple[RowFunction, ...]
+    sources: Stacked[RowFunction]
     scale: Float[AnyArray, " functions"]
     offset: Float[AnyArray, " functions"]
     source_of: tuple[int, ...] = field(metadata=STATIC)
@@ -263,9 +266,9 @@ class SharedFunctions:
         groups: dict[str, list[RowFunction]] = {}
         for function in functions:
             groups.setdefault(function.facts.core, []).append(function)
-        cores = list(groups)
-        sources = tuple(min(group, key=_relative_offset) for group in groups.values())
-        source_of = tuple(cores.index(function.facts.core) for function in functions)
+        numbers = {core: number for number, core in enumerate(groups)}
+        sources = Stacked.of(min(group, key=_relative_offset) for group in groups.values())
+        source_of = tuple(numbers[function.facts.core] for function in functions)
 
         # If f = a * core + b and its source is s = c * core + d, then f = (a/c) s + b - (a/c) d.
         function_scales, function_offsets = _scales_and_offsets(functions)

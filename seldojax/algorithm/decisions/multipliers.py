@@ -23,6 +23,7 @@ from jaxtyping import Array, Float
 from seldojax.algorithm.decisions.classifier import later_probabilities, stakes
 from seldojax.algorithm.decisions.rules import Chunk, Rule, Rules, Sums, decided
 from seldojax.algorithm.predicted_bounds import estimates
+from seldojax.data.arrays import pick
 from seldojax.numerics.products import inner_products
 from seldojax.safety.spec import RowSpec
 from seldojax.search.protocol import BOLDEST_SHARE, Score
@@ -150,10 +151,10 @@ def _slopes_in_means(spec: RowSpec, mean: Array) -> Float[Array, "inequalities m
     slopes = jnp.asarray(spec.weights, mean.dtype)
     if spec.divisors:
         slopes @= jnp.nan_to_num(jax.jacfwd(spec.divided)(mean), posinf=0, neginf=0)
-    for check in spec.checks:
-        if not check.joint:
-            row = check.inequalities.start
-            slopes = slopes.at[row].set(jax.grad(lambda at, j=row: estimates(spec, at)[j])(mean))
+    nonlinear = [check.inequalities.start for check in spec.checks.forms if not check.joint]
+    if nonlinear:
+        of_formulas = jax.jacrev(lambda at: pick(estimates(spec, at), nonlinear))(mean)
+        slopes = slopes.at[np.array(nonlinear)].set(of_formulas)
     return slopes
 
 

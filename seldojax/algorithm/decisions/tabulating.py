@@ -76,8 +76,7 @@ def _read(
     def measures_for(decision: Float[Array, " classes"]) -> tuple[Array, Array]:
         biases = classifier.layer_of((decision[1:] - decision[0])[None])
         constant = classifier.with_last_layer(learnt, jnp.zeros_like(layer).at[:1].set(biases))
-        functions = [term.values for term in spec.terms]
-        values, selected = read_together(functions, spec.layout(constant), batch)
+        values, selected = read_together(spec.values, spec.layout(constant), batch)
         selected = jnp.broadcast_to(mask if selected is None else mask & selected, values.shape)
         return selected.astype(score.dtype), jnp.where(selected, values, 0).astype(score.dtype)
 

@@ -88,7 +88,7 @@ def make_report(spec: Spec, evidence: Evidence, rows: IntScalar) -> Report:
         statuses=evidence.statuses,
         upper_bounds=evidence.upper_bounds,
         estimates=evidence.estimates,
-        deltas=jnp.stack([jnp.asarray(check.delta, dtype) for check in spec.checks]),
+        deltas=spec.checks.deltas.astype(dtype),
         measured=evidence.moments,
         rows=jnp.asarray(rows, jnp.int32),
         rows_needed=jnp.full_like(evidence.estimates, jnp.nan),

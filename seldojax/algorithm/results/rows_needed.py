@@ -75,7 +75,7 @@ def growth_of_fit(
     both_means = jnp.stack([candidate_means, safety_means.astype(candidate_means.dtype)])
     on_candidate_rows, on_safety_rows = jax.vmap(lambda means: estimates(spec, means))(both_means)
     difference = on_safety_rows - on_candidate_rows
-    deltas = jnp.stack([check.delta for check in spec.checks])[spec.owners.argmax(axis=0)]
+    deltas = spec.checks.deltas[spec.owners.argmax(axis=0)]
     errors = standard_errors(scores.width, rough_z_critical(deltas))
 
     # The estimate of each part is plausible, and so is their pooled one with a standard error added

@@ -22,13 +22,14 @@ from seldojax.bounds.bound import Bound, traits_of
 from seldojax.bounds.defaults import default_bound
 from seldojax.bounds.joint.binomial import binomial_test, weighted_test
 from seldojax.bounds.joint.fisher import MOST_FISHER_TERMS, fisher_test
-from seldojax.bounds.joint.groups import UpperBounds, stacked_moments
+from seldojax.bounds.joint.groups import UpperBounds
 from seldojax.bounds.joint.mover import mover_test
 from seldojax.bounds.joint.paired import first_with_interval, paired_test
 from seldojax.bounds.joint.staged import staged_test
 from seldojax.bounds.joint.termwise import termwise_test
 from seldojax.bounds.joint.welch import welch_test
 from seldojax.bounds.sample import Sample, Support
+from seldojax.bounds.samples import Samples
 from seldojax.bounds.weighted import WeightedBeta
 from seldojax.errors import InputError
 
@@ -91,7 +92,7 @@ def choose_test(
 
 
 def linear_test(
-    samples: Sequence[Sample],
+    samples: Sequence[Sample] | Samples,
     bounds: Sequence[Bound | None],
     terms: Int[ArrayLike, "J T"],
     delta: ArrayLike,
@@ -126,7 +127,9 @@ def linear_test(
         raise InputError(f"{len(samples)} samples need as many bounds, not {len(bounds)}")
     if terms.ndim != 2 or not terms.size or not jnp.issubdtype(terms.dtype, jnp.integer):
         raise InputError(f"terms must be a matrix of integers, not {terms.dtype}{terms.shape}")
-    dtype = stacked_moments(samples).mean.dtype
+    if not isinstance(samples, Samples):
+        samples = Samples.of(samples)
+    dtype = samples.moments.mean.dtype
     delta = jnp.asarray(delta, dtype)
     test = _prepare_test(samples, bounds, terms, delta, exclusive, same_rows)
 
@@ -164,7 +167,7 @@ def linear_test_is_exact(
 
 
 def _prepare_test(
-    samples: Sequence[Sample],
+    samples: Samples,
     chosen_bounds: Sequence[Bound | None],
     terms: Int[Array, "J T"],
     delta: Float[Array, ""],
@@ -172,7 +175,7 @@ def _prepare_test(
     same_rows: bool,
 ) -> UpperBounds:
     """Choose the test, and do the part of its work that does not depend on the coefficients."""
-    supports = [sample.support for sample in samples]
+    supports = samples.supports.kinds
     bounds = _with_defaults(supports, chosen_bounds)
     may_overlap = exclusive is not True
     exclusive = jnp.asarray(exclusive)

@@ -21,7 +21,7 @@ Weighted means get the same test with the limits of `bounds.weighted`, and with 
 sample size in place of the rows. It is then approximate, as those limits are.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -36,12 +36,10 @@ from seldojax.bounds.joint.groups import (
     UpperBounds,
     are_disjoint,
     count_groups,
-    stacked_ends,
     sum_of_used,
 )
 from seldojax.bounds.joint.termwise import equal_shares
-from seldojax.bounds.sample import Sample
-from seldojax.bounds.weighted import WeightedSample
+from seldojax.bounds.samples import Samples
 from seldojax.numerics.binomial import upper_log_odds
 
 # Some normal score is above the ceiling with this share of delta, and below the floor with that
@@ -63,14 +61,14 @@ _LEAST_VARIANCE = 1e-6
 
 
 def binomial_test(
-    samples: Sequence[Sample],
+    samples: Samples,
     terms: Int[Array, "J T"],
     delta: Float[Array, ""],
     exclusive: Bool[Array, "#K #K"],
 ) -> UpperBounds:
     """Return the function that bounds each combination of two-level samples."""
-    for sample in samples:
-        require_range(ClopperPearson(), sample.support)
+    for kind in samples.supports.kinds:
+        require_range(ClopperPearson(), kind)
     groups = count_groups(samples)
 
     def log_odds_at(z: Array) -> Array:
@@ -82,15 +80,14 @@ def binomial_test(
 
 
 def weighted_test(
-    samples: Sequence[Sample],
+    samples: Samples,
     terms: Int[Array, "J T"],
     delta: Float[Array, ""],
     exclusive: Bool[Array, "#K #K"],
 ) -> UpperBounds:
     """Return the function that bounds each combination of weighted samples."""
-    each_sums = [sample.sums for sample in samples if isinstance(sample, WeightedSample)]
-    assert len(each_sums) == len(samples)
-    sums = jax.tree.map(lambda *fields: jnp.stack(fields), *each_sums)
+    sums = samples.sums
+    assert sums is not None
     both_sides = jax.tree.map(lambda *sides: jnp.stack(sides)[..., None], sums, sums.mirrored())
     groups = count_groups(samples)
     return _stouffer_test(
@@ -99,7 +96,7 @@ def weighted_test(
 
 
 def _stouffer_test(
-    samples: Sequence[Sample],
+    samples: Samples,
     groups: GroupCounts,
     log_odds_at: Callable[[Float[Array, " scores"]], Float[Array, "2 K scores"]],
     rows: Float[Array, " K"],
@@ -113,7 +110,8 @@ def _stouffer_test(
     negative of its mean. `rows` holds the numbers of rows that set the weights.
     """
     dtype = delta.dtype
-    low, high = stacked_ends(samples)
+    low = samples.supports.low
+    high = samples.supports.high
     most_terms = terms.shape[1]
 
     # These have an entry for a combination of 1, 2, ..., T terms.

@@ -30,9 +30,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from seldojax.bounds.bound import Bound
-from seldojax.bounds.joint.groups import UpperBounds, any_pair, count_groups, stacked_ends
+from seldojax.bounds.joint.groups import UpperBounds, any_pair, count_groups
 from seldojax.bounds.joint.termwise import TermLimits, bonferroni_sum, equal_shares
-from seldojax.bounds.sample import Sample
+from seldojax.bounds.samples import Samples
 
 # This is N. Every step evaluates each bound once more. With two terms, rounding to whole steps
 # widens Hoeffding's bound by the factor sqrt((N + 1) / N), which is 3% for 16 steps.
@@ -50,7 +50,7 @@ _ROUND_UP = 1 + 1e-5
 
 
 def fisher_test(
-    samples: Sequence[Sample],
+    samples: Samples,
     bounds: Sequence[Bound],
     terms: Int[Array, "J T"],
     delta: Float[Array, ""],
@@ -66,7 +66,8 @@ def fisher_test(
 
     groups = count_groups(samples)
     may_overlap = (groups.shared > 0) | ~exclusive
-    low, high = stacked_ends(samples)
+    low = samples.supports.low
+    high = samples.supports.high
     span = jnp.where(jnp.isfinite(high - low), high - low, 1)
     spread = span * lax.rsqrt(groups.sizes.astype(delta.dtype))
 

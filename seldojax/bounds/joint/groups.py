@@ -1,20 +1,17 @@
-"""This module has what the joint tests share: reading several samples of the same rows at once.
+"""This module has what the joint tests share: counting groups, and comparing them.
 
 A sample's *group* is the set of rows that it selects.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from seldojax.bounds.clopper_pearson import is_high
-from seldojax.bounds.sample import Sample
-from seldojax.data.rows import Data, Total
+from seldojax.bounds.samples import Samples
+from seldojax.data.rows import Data
 from seldojax.numerics.moments import Moments
 
 # Every joint test is such a function, from the coefficients to a bound on each combination.
@@ -38,22 +35,22 @@ class GroupCounts(NamedTuple):
     status: Float[Array, " K"]
 
 
-def count_groups(samples: Sequence[Sample]) -> GroupCounts:
+def count_groups(samples: Samples) -> GroupCounts:
     """Count the rows of each group, and of each pair of groups, in one pass."""
-    mean = stacked_moments(samples).mean
+    mean = samples.moments.mean
+    supports = samples.supports
 
     def tally(batch: Data, mask: Array) -> tuple[Array, Array, Array]:
-        values, selected = read_samples(samples, batch)
+        values, selected = samples.read(batch)
         selected &= mask
-        high = jnp.stack([is_high(values[k], sample.support) for k, sample in enumerate(samples)])
+        high = is_high(values, supports.low[:, None], supports.high[:, None])
         members = selected.astype(mean.dtype)
         sizes = selected.sum(axis=-1, dtype="int32")
         highs = (selected & high).sum(axis=-1, dtype="int32")
         return sizes, highs, members @ members.T
 
-    sizes, highs, shared = samples[0].rows.sum(tally)
-    inside = jnp.stack([sample.within_support() for sample in samples])
-    status = jnp.where(jnp.isfinite(mean) & inside, jnp.zeros_like(mean), jnp.nan)
+    sizes, highs, shared = samples.rows.sum(tally)
+    status = jnp.where(jnp.isfinite(mean) & samples.inside, jnp.zeros_like(mean), jnp.nan)
     return GroupCounts(sizes, highs, shared, jnp.where(sizes > 0, status, jnp.inf))
 
 
@@ -92,35 +89,6 @@ def any_pair(
 def _pairs_in_use(used: Bool[Array, "J T"]) -> Bool[Array, "J T T"]:
     """Mark the pairs of different terms that each combination uses."""
     return used[:, :, None] & used[:, None, :] & ~jnp.eye(used.shape[1], dtype=bool)
-
-
-def stacked_moments(samples: Sequence[Sample]) -> Moments:
-    """Return the samples' moments as vectors, with an entry for each sample."""
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *(sample.moments for sample in samples))
-
-
-def stacked_ends(samples: Sequence[Sample]) -> tuple[Float[Array, " K"], Float[Array, " K"]]:
-    """Return the low ends of the samples' supports, and the high ends."""
-    ends = [(sample.support.low, sample.support.high) for sample in samples]
-    low, high = jnp.asarray(ends, samples[0].moments.mean.dtype).T
-    return low, high
-
-
-def read_samples(
-    samples: Sequence[Sample], batch: Data
-) -> tuple[Float[Array, "K rows"], Bool[Array, "K rows"]]:
-    """Return each sample's values in a chunk of rows, and a mask of those that it selects."""
-    values, masks = zip(*(sample.read(batch) for sample in samples), strict=True)
-    shape = values[0].shape
-    selected = [jnp.broadcast_to(True if mask is None else mask, shape) for mask in masks]
-    return jnp.stack(values), jnp.stack(selected)
-
-
-def fold_samples(
-    samples: Sequence[Sample], step: Callable[[Total, Array, Array], Total], state: Total
-) -> Total:
-    """Do as `Sample.fold` does, with the values and masks of all the samples stacked."""
-    return replace(samples[0], read=partial(read_samples, samples)).fold(step, state)
 
 
 def standard_scores(

@@ -34,14 +34,12 @@ from seldojax.bounds.joint.groups import (
     UpperBounds,
     any_pair,
     count_groups,
-    read_samples,
-    stacked_moments,
     standard_scores,
     sum_of_used,
 )
 from seldojax.bounds.joint.termwise import TermLimits
 from seldojax.bounds.joint.welch import welch_test
-from seldojax.bounds.sample import Sample
+from seldojax.bounds.samples import Samples
 from seldojax.data.rows import Data
 from seldojax.numerics.student_t import expanded_t_critical
 
@@ -51,14 +49,14 @@ _CORRELATION_ROUNDINGS = 64
 
 
 def mover_test(
-    samples: Sequence[Sample],
+    samples: Samples,
     bounds: Sequence[Bound],
     terms: Int[Array, "J T"],
     delta: Float[Array, ""],
 ) -> UpperBounds:
     """Return the function that bounds each combination by MOVER."""
     limits = TermLimits.of(samples, bounds, delta[None])
-    moments = stacked_moments(samples)
+    moments = samples.moments
     critical = jnp.maximum(expanded_t_critical(delta, moments.count - 1), 0)
     t_width = critical * moments.sd * lax.rsqrt(moments.count)
     correlation = _correlation_of_means(samples)[terms[:, :, None], terms[:, None, :]]
@@ -94,20 +92,20 @@ def mover_test(
     return upper
 
 
-def _correlation_of_means(samples: Sequence[Sample]) -> Float[Array, "K K"]:
+def _correlation_of_means(samples: Samples) -> Float[Array, "K K"]:
     """Return the correlation of each pair of sample means, or 0 if either sample does not vary.
 
     Only the rows that two groups share make their means covary. So the correlation is the cosine of
     the angle between the samples' standard scores, with a score of 0 for a row outside the group.
     """
-    moments = stacked_moments(samples)
+    moments = samples.moments
 
     def products(batch: Data, mask: Array) -> Array:
-        values, selected = read_samples(samples, batch)
+        values, selected = samples.read(batch)
         scores = standard_scores(values, selected & mask, moments)
         return jnp.matmul(scores, scores.T, precision="highest")
 
-    inner_products = samples[0].rows.sum(products)
+    inner_products = samples.rows.sum(products)
     squares = jnp.diagonal(inner_products)
     inverse_length = jnp.where(squares > 0, lax.rsqrt(squares), 0)
     return inner_products * jnp.outer(inverse_length, inverse_length)

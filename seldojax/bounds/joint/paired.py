@@ -22,11 +22,10 @@ from seldojax.bounds.bound import Bound, checked_upper
 from seldojax.bounds.joint.groups import (
     UpperBounds,
     count_groups,
-    read_samples,
-    stacked_ends,
     sum_of_used,
 )
 from seldojax.bounds.sample import Sample, Support
+from seldojax.bounds.samples import Samples
 from seldojax.data.rows import Data
 
 # Besides one addition for each term, mapping a value and mapping its bound back take about this
@@ -42,19 +41,20 @@ def first_with_interval(supports: Sequence[Support]) -> int | None:
 
 
 def paired_test(
-    samples: Sequence[Sample],
+    samples: Samples,
     bound: Bound,
     terms: Int[Array, "J T"],
     delta: Float[Array, ""],
 ) -> UpperBounds:
     """Return the function that bounds each combination as the mean of its value in each row."""
-    index = first_with_interval([sample.support for sample in samples])
+    index = first_with_interval(samples.supports.kinds)
     assert index is not None
-    support = samples[index].support
+    support = samples.supports[index]
     groups = count_groups(samples)
     # A sample that leaves out some rows cannot be paired, whatever the caller said.
-    status = jnp.where(groups.sizes == samples[0].rows.count, groups.status, jnp.nan)
-    low, high = stacked_ends(samples)
+    status = jnp.where(groups.sizes == samples.rows.count, groups.status, jnp.nan)
+    low = samples.supports.low
+    high = samples.supports.high
 
     def of_combination(combination: tuple[Array, Array]) -> Array:
         """Bound one combination, given the positions of its samples and its coefficients."""
@@ -64,13 +64,13 @@ def paired_test(
 
         def read(batch: Data) -> tuple[Array, None]:
             """Return each row's y, mapped onto the support so that its top is the support's."""
-            values, _ = read_samples(samples, batch)
+            values, _ = samples.read(batch)
             distances = coefficients[:, None] * (top[:, None] - values[positions])
             distance = jnp.where(coefficients[:, None] != 0, distances, 0).sum(axis=0)
             mapped = support.high - support.span * (distance / jnp.where(span > 0, span, 1))
             return jnp.clip(mapped, support.low, support.high), None
 
-        mapped_upper = checked_upper(bound, Sample.over(read, samples[0].rows, support), delta)
+        mapped_upper = checked_upper(bound, Sample.over(read, samples.rows, support), delta)
         scale = span / support.unit
         upper = jnp.sum(coefficients * top) - scale * (support.high - mapped_upper)
         ends = jnp.abs(low) + jnp.abs(high)

@@ -28,7 +28,6 @@ squares, which can only raise the result. So one pass over the rows serves every
 every delta. Any bets and centres keep the bound exact, so the constants affect only its width.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -40,12 +39,9 @@ from seldojax.bounds.joint.groups import (
     UpperBounds,
     are_disjoint,
     count_groups,
-    fold_samples,
-    stacked_ends,
-    stacked_moments,
     sum_of_used,
 )
-from seldojax.bounds.sample import Sample
+from seldojax.bounds.samples import Samples
 
 # The bet is revised this many times. The first stage knows nothing of the variance, so more stages
 # waste fewer rows, and each adds to the work for every combination. The number is a judgement.
@@ -74,7 +70,7 @@ class _Stages(NamedTuple):
 
 
 def staged_test(
-    samples: Sequence[Sample],
+    samples: Samples,
     terms: Int[Array, "J T"],
     delta: Float[Array, ""],
     exclusive: Bool[Array, "#K #K"],
@@ -86,11 +82,12 @@ def staged_test(
     if that is None. The choice reads no values, so the result is exact if that test is.
     """
     groups = count_groups(samples)
-    moments = stacked_moments(samples)
-    low, high = stacked_ends(samples)
+    moments = samples.moments
+    low = samples.supports.low
+    high = samples.supports.high
     unit = jnp.where(high > low, high - low, 1)
     stages = _sum_by_stage(samples, groups.sizes, unit)
-    rows = samples[0].rows
+    rows = samples.rows
     eps = jnp.finfo(delta.dtype).eps
     # A stage's sums are rounded once for each of its rows in a chunk, and once for each chunk.
     additions = jnp.minimum(rows.chunk, rows.count // _STAGES) + rows.count // rows.chunk
@@ -121,15 +118,14 @@ def staged_test(
     return upper
 
 
-def _sum_by_stage(
-    samples: Sequence[Sample], sizes: Int[Array, " K"], unit: Float[Array, " K"]
-) -> _Stages:
+def _sum_by_stage(samples: Samples, sizes: Int[Array, " K"], unit: Float[Array, " K"]) -> _Stages:
     """Return each sample's totals in each stage, from one pass over the rows.
 
     A group with fewer rows than there are stages has one row in each of the first ones.
     """
-    mean = stacked_moments(samples).mean[:, None]
-    low, high = stacked_ends(samples)
+    mean = samples.moments.mean[:, None]
+    low = samples.supports.low
+    high = samples.supports.high
     stages_per_row = _STAGES / jnp.maximum(sizes, _STAGES).astype(mean.dtype)[:, None]
     sum_by_stage = jax.vmap(lambda parts, stage: jax.ops.segment_sum(parts, stage, _STAGES))
 
@@ -147,7 +143,7 @@ def _sum_by_stage(
         )
 
     no_rows = (jnp.zeros_like(sizes), jnp.zeros((len(samples), _STAGES, 3), mean.dtype))
-    _, totals = fold_samples(samples, add_chunk, no_rows)
+    _, totals = samples.fold(add_chunk, no_rows)
     return _Stages(*jnp.moveaxis(totals, -1, 0))
 
 

@@ -9,8 +9,7 @@ misses only if one of its terms does. So it holds however the groups overlap, an
 U_t is.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,10 +19,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from seldojax.bounds.bound import Bound, checked_upper
-from seldojax.bounds.joint.groups import UpperBounds, read_samples, sum_of_used
-from seldojax.bounds.sample import Sample, Support
-from seldojax.data.rows import Data
-from seldojax.numerics.moments import Moments
+from seldojax.bounds.joint.groups import UpperBounds, sum_of_used
+from seldojax.bounds.sample import Sample
+from seldojax.bounds.samples import Samples
 
 
 @dataclass(frozen=True)
@@ -40,27 +38,21 @@ class TermLimits:
     @classmethod
     def of(
         cls,
-        samples: Sequence[Sample],
+        samples: Samples,
         bounds: Sequence[Bound],
         deltas: Float[Array, " deltas"],
         *,
         in_turn: bool = False,
     ) -> "TermLimits":
         """Evaluate each sample's bound. Taking the deltas `in_turn` saves memory if many."""
-        sides = [*samples, *(-sample for sample in samples)]
-        # Sides with the same bound and kind of support are compiled once, however many they are.
-        alike: dict[tuple[int, Hashable], list[int]] = defaultdict(list)
-        for index, side in enumerate(sides):
-            first_equal_bound = bounds.index(bounds[index % len(samples)])
-            alike[first_equal_bound, side.support.kind].append(index)
-        blocks = []
-        order = []
-        for (bound_index, _), indices in alike.items():
-            alike_sides = [sides[index] for index in indices]
-            blocks.append(_limits(bounds[bound_index], alike_sides, deltas, in_turn))
-            order += indices
-        row_of_side = jnp.asarray([order.index(index) for index in range(len(sides))])
-        return cls(jnp.concatenate(blocks)[row_of_side])
+
+        def at_each_delta(side: Sample, bound_index: int) -> Array:
+            at_delta = partial(checked_upper, bounds[bound_index], side)
+            return lax.map(at_delta, deltas) if in_turn else jax.vmap(at_delta)(deltas)
+
+        # A user's bound need not be hashable, so the first equal one's position stands for it.
+        first_equal_bounds = [bounds.index(bound) for bound in bounds]
+        return cls(samples.and_negated().map(at_each_delta, 2 * first_equal_bounds))
 
     def of_terms(
         self, terms: Int[Array, "J T"], coefficients: Float[Array, "J T"]
@@ -72,7 +64,7 @@ class TermLimits:
 
 
 def termwise_test(
-    samples: Sequence[Sample],
+    samples: Samples,
     bounds: Sequence[Bound],
     terms: Int[Array, "J T"],
     delta: Float[Array, ""],
@@ -95,33 +87,3 @@ def bonferroni_sum(limits: Float[Array, "J T T"], used: Bool[Array, "J T"]) -> F
     """Add the used terms' limits at their share of delta. The last axis follows `equal_shares`."""
     share = used.sum(axis=1) - 1
     return sum_of_used(limits[jnp.arange(len(limits)), :, share], used)
-
-
-def _limits(
-    bound: Bound, samples: Sequence[Sample], deltas: Float[Array, " deltas"], in_turn: bool
-) -> Float[Array, "samples deltas"]:
-    """Evaluate one bound on samples whose supports are of one kind, tracing it only once."""
-
-    def at_each_delta(sample: Sample) -> Array:
-        at_delta = partial(checked_upper, bound, sample)
-        return lax.map(at_delta, deltas) if in_turn else jax.vmap(at_delta)(deltas)
-
-    if len(samples) == 1:
-        return at_each_delta(samples[0])[None]
-
-    def of_sample(
-        index: Array, support: Support, moments: Moments, skewness: Array, inside: Array | None
-    ) -> Array:
-        """Rebuild the sample at a traced index, and bound it."""
-
-        def read(batch: Data) -> tuple[Array, Array]:
-            values, selected = read_samples(samples, batch)
-            return values[index], selected[index]
-
-        return at_each_delta(Sample(read, samples[0].rows, support, moments, skewness, inside))
-
-    fields = [
-        (sample.support, sample.moments, sample.skewness, sample.inside) for sample in samples
-    ]
-    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *fields)
-    return jax.vmap(of_sample)(jnp.arange(len(samples)), *stacked)

@@ -15,7 +15,6 @@ It differs from the textbook's bound in four ways.
    refused. So is a combination with no variance.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -25,13 +24,10 @@ from jaxtyping import Array, Bool, Float, Int
 from seldojax.bounds.joint.groups import (
     UpperBounds,
     count_groups,
-    read_samples,
-    stacked_ends,
-    stacked_moments,
     standard_scores,
     sum_of_used,
 )
-from seldojax.bounds.sample import Sample
+from seldojax.bounds.samples import Samples
 from seldojax.bounds.student import (
     LEAST_ROWS,
     error_inflation,
@@ -67,20 +63,19 @@ class _InfluenceSums(NamedTuple):
     group_cubes: Float[Array, "J T"]
 
 
-def welch_test(
-    samples: Sequence[Sample], terms: Int[Array, "J T"], delta: Float[Array, ""]
-) -> UpperBounds:
+def welch_test(samples: Samples, terms: Int[Array, "J T"], delta: Float[Array, ""]) -> UpperBounds:
     """Return the function that gives Welch's bound on each combination.
 
     Each call of it makes a pass over the rows. A covariance matrix would spare that pass, but would
     round away the variance of a difference of nearly equal measures.
     """
     groups = count_groups(samples)
-    moments = stacked_moments(samples)
+    moments = samples.moments
     count = jnp.maximum(moments.count, 1)
     freedom = jnp.maximum(count - 1, 1)
-    bounded = jnp.asarray([sample.support.bounded for sample in samples])
-    low, high = stacked_ends(samples)
+    bounded = jnp.asarray([kind.bounded for kind in samples.supports.kinds])
+    low = samples.supports.low
+    high = samples.supports.high
     refused = ~bounded & (lacks_variance(moments) | (moments.count < LEAST_ROWS))
     status = groups.status + jnp.where(refused, jnp.inf, 0)
 
@@ -96,7 +91,7 @@ def welch_test(
     sd = moments.sd[terms]
     rows = count[terms]
     has_range = bounded[terms]
-    skewness = jnp.stack([sample.skewness for sample in samples])[terms] * lax.rsqrt(rows)
+    skewness = samples.skewness[terms] * lax.rsqrt(rows)
 
     def upper(coefficients: Array) -> Array:
         """Return the estimate plus the width, for each combination."""
@@ -168,16 +163,16 @@ def _raised_for_skewness(
 
 
 def _influence_sums(
-    samples: Sequence[Sample], terms: Int[Array, "J T"], weights: Float[Array, "J T"]
+    samples: Samples, terms: Int[Array, "J T"], weights: Float[Array, "J T"]
 ) -> _InfluenceSums:
     """Sum the powers of each row's influence, which is the weighted sum of its standard scores."""
-    moments = stacked_moments(samples)
-    rows = samples[0].rows
+    moments = samples.moments
+    rows = samples.rows
     at_once = max(_MOST_NUMBERS // (terms.shape[1] * rows.chunk), 1)
 
     def powers(batch: Data, mask: Array) -> tuple[Array, Array]:
         """Return one chunk's sums: first over all its rows, and then over each term's group."""
-        values, selected = read_samples(samples, batch)
+        values, selected = samples.read(batch)
         scores = standard_scores(values, selected & mask, moments)
 
         def of_combination(combination: tuple[Array, Array]) -> tuple[Array, Array]:
