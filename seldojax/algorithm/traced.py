@@ -6,6 +6,7 @@ Selection and the test are one program each, and both run under a caller's `jit`
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
@@ -27,6 +28,7 @@ from seldojax.data.theta import Theta
 from seldojax.errors import InputError
 from seldojax.numerics.moments import Moments
 from seldojax.safety.constraint_bounds import has_ratios, is_exact
+from seldojax.safety.counting import Rates, count_rates, has_only_rates
 from seldojax.safety.rows import examine
 from seldojax.safety.spec import Check, RowSpec, Spec
 from seldojax.safety.verdict import Evidence
@@ -39,6 +41,9 @@ from seldojax.tracing.functions import RowFunction
 # Up to this many parameters CMA-ES is quick, and it copes better than gradients with an objective
 # that has steps or several minima. Its generations grow as the square of their number.
 _FEW_PARAMETERS = 24
+# Once the rows have been counted, the rungs' bounds are computed for about this many inequalities
+# at a time. More would need more memory, and gain little.
+_INEQUALITIES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -144,22 +149,27 @@ def _test_every_rung(spec: RowSpec, ladder: Ladder, rows: Rows, total: IntScalar
     """Test every rung, also those after a failure, so that the result has a fixed shape."""
     ends = ladder.ends(spec)
     count = len(ladder.rungs)
+    thetas = jax.vmap(spec.layout)(ladder.rungs)
+    rates = count_rates(spec, thetas, rows, count) if has_only_rates(spec, rows) else None
 
-    def examine_point(point: Array, on_scale: bool = False) -> Evidence:
-        return examine(spec, spec.layout(point), rows, ends, on_scale=on_scale)
+    def examine_rung(rung: tuple[Theta, Rates | None], on_scale: bool = False) -> Evidence:
+        theta, own_rates = rung
+        return examine(spec, theta, rows, ends, on_scale=on_scale, rates=own_rates)
 
     if count == 1:
-        only_rung = examine_point(ladder.rungs[0], on_scale=True)
+        only_rung = examine_rung(take_rows((thetas, rates), 0), on_scale=True)
         return conclude(spec, ladder, take_rows(only_rung, None), total)
-    # A few rungs are tested at a time. The number divides `count`, so that no batch is shorter.
+    # Some rungs are tested at a time. The number divides `count`, so that no batch is shorter.
     most = loop_shapes().rungs if spec.separable else 1
+    if rates is not None:
+        most = max(1, _INEQUALITIES_AT_ONCE // len(spec.offsets))
     together = max(size for size in range(1, most + 1) if count % size == 0)
-    evidence = lax.map(examine_point, ladder.rungs, batch_size=together if together > 1 else None)
+    evidence = lax.map(examine_rung, (thetas, rates), batch_size=together if together > 1 else None)
     if not has_ratios(spec):
         return conclude(spec, ladder, evidence, total)
 
     def with_ratios_on_scale(rung: Array) -> Evidence:
-        bounds = examine_point(ladder.rungs[rung], on_scale=True).upper_bounds
+        bounds = examine_rung(take_rows((thetas, rates), rung), on_scale=True).upper_bounds
         return take_rows(evidence, rung)._replace(upper_bounds=bounds)
 
     return conclude_with(spec, ladder, evidence, total, with_ratios_on_scale)

@@ -43,7 +43,7 @@ class ClopperPearson:
             return jnp.sum(high, dtype="int32"), jnp.sum(mask, dtype="int32")
 
         z = -ndtri(jnp.asarray(delta, sample.moments.mean.dtype))
-        highs, count = sample.sum(tally)
+        highs, count = sample.counts or sample.sum(tally)
         return mean_at(upper_log_odds(highs, count, z), support.low, support.high)
 
     def predict(self, moments: Moments, support: Support, delta: Array) -> Float[Array, "..."]:

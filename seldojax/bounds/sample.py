@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from numbers import Real
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seldojax.data.arrays import FloatScalar, IntScalar, as_floats
 from seldojax.data.rows import Data, Rows, Total, count_rows
@@ -118,6 +118,17 @@ class TracedSupport(Support):
         return cls(-math.inf if low is None else low, math.inf if high is None else high, binary)
 
 
+class Counts(NamedTuple):
+    """`Counts` holds how many values of a two-level sample are `highs`, and its `size`."""
+
+    highs: Int[Array, "..."]
+    size: Int[Array, "..."]
+
+    def mirrored(self) -> "Counts":
+        """Return the counts of the negated values."""
+        return Counts(self.size - self.highs, self.size)
+
+
 @dataclass(frozen=True)
 class Sample:
     """A `Sample` stands for independent values in random order.
@@ -132,6 +143,7 @@ class Sample:
         moments: their `mean`, `sd` and `count`.
         skewness: their third standardised moment.
         inside: whether all of them are in the support, or None if that has not been checked.
+        counts: for two-level values that have been counted, those counts. Otherwise it is None.
 
     >>> sample = Sample.of([1.0, 3.0, 5.0])
     >>> float(sample.sum(lambda values, mask: jnp.where(mask, values**2, 0).sum()))
@@ -144,6 +156,7 @@ class Sample:
     moments: Moments
     skewness: Float[Array, ""]
     inside: Bool[Array, ""] | None = None
+    counts: Counts | None = None
 
     @classmethod
     def over(cls, read: Read, rows: Rows, support: Support) -> "Sample":
@@ -177,7 +190,8 @@ class Sample:
             return -values, selected
 
         moments = replace(self.moments, mean=-self.moments.mean)
-        return Sample(read, self.rows, -self.support, moments, -self.skewness, self.inside)
+        counts = None if self.counts is None else self.counts.mirrored()
+        return Sample(read, self.rows, -self.support, moments, -self.skewness, self.inside, counts)
 
     def sum(self, term: Callable[[Array, Array], Total]) -> Total:
         """Add up `term(values, mask)` over the chunks. Entries outside the mask may be NaN."""

@@ -14,7 +14,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, PyTree
 
-from seldojax.bounds.sample import Sample, Support, fold_in_order
+from seldojax.bounds.sample import Counts, Sample, Support, fold_in_order
 from seldojax.bounds.weighted import WeightedSample, WeightedSums
 from seldojax.compiling.alike import Labels, Stacked, map_alike
 from seldojax.data.arrays import IntScalar, pick
@@ -79,6 +79,7 @@ class Samples:
         read: gives every sample's values in a chunk of rows, and a mask of those that it selects.
         rows, supports, moments, skewness, inside: as in `Sample`, with an entry for each sample.
         sums: as in `WeightedSample`, or None if the samples have no weights.
+        counts: as in `Sample`.
     """
 
     read: Callable[[Data], tuple[Float[Array, "K rows"], Bool[Array, "K rows"]]]
@@ -88,6 +89,7 @@ class Samples:
     skewness: Float[Array, " K"]
     inside: Bool[Array, " K"]
     sums: WeightedSums | None = None
+    counts: Counts | None = None
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:
@@ -135,6 +137,7 @@ class Samples:
             skewness=joined(self.skewness, -self.skewness),
             inside=joined(self.inside, self.inside),
             sums=None if self.sums is None else joined(self.sums, self.sums.mirrored()),
+            counts=None if self.counts is None else joined(self.counts, self.counts.mirrored()),
         )
 
     def map(
@@ -158,7 +161,7 @@ class Samples:
             return fn(sample, label, *entries)
 
         supports = self.supports
-        summary = self.moments, self.skewness, self.inside
+        summary = self.moments, self.skewness, self.inside, self.counts
         fields = np.arange(len(self)), supports.low, supports.high, *summary, self.sums
         return map_alike(of_one, Labels(supports.kinds), Labels(labels), fields, arrays)
 

@@ -23,8 +23,10 @@ from jax import lax
 from jax.scipy.special import erfc
 from jaxtyping import Array, Bool, Float, Int
 
-# This only guards against an endless loop, since Newton's method doubles its digits at each step.
-_MOST_NEWTON_STEPS = 30
+# This only guards against an endless loop, since Halley's method triples its digits at each step.
+_MOST_STEPS = 30
+# Far from the root, Halley's step is kept within this factor of Newton's, which always converges.
+_MOST_CORRECTION = 2
 # A step of this many epsilons is rounding, and ends the iteration however narrow the distribution.
 _ROUNDING_OF_A_STEP = 8
 
@@ -55,7 +57,7 @@ _STIRLING_ERRORS = np.array(
 
 
 class _BetaIterate(NamedTuple):
-    """A `_BetaIterate` is the state of Newton's method in `_beta_quantile`.
+    """A `_BetaIterate` is the state of Halley's method in `_beta_quantile`.
 
     Attributes:
         steps: the number of steps taken.
@@ -126,8 +128,8 @@ def _beta_quantile(a: Array, b: Array, z: Array) -> Array:
 
         f(u) * (1 + r) * (the integral from 0 to 1 of (1 + r * t)^(a - 1) * (1 - t)^(b - 1) dt).
 
-    The tail's logarithm is concave in u, so Newton's method on it converges from any start. The
-    result is NaN if it has not converged.
+    The tail's logarithm is concave in u, and Halley's method finds where it meets its target. The
+    result is NaN if that has not converged.
     """
     eps = jnp.finfo(z.dtype).eps
     total = a + b
@@ -139,31 +141,35 @@ def _beta_quantile(a: Array, b: Array, z: Array) -> Array:
     total_error, a_error, b_error = _stirling_error(jnp.stack([total, a, b]))
     log_peak = total_error - a_error - b_error - jnp.log(sd * math.sqrt(math.tau))
     target = jnp.log(erfc(z / math.sqrt(2)) / 2) - log_peak
-    # A step of sqrt(eps) leaves an error of about eps, since the convergence is quadratic.
-    tolerance = math.sqrt(eps) * sd + _ROUNDING_OF_A_STEP * eps
+    # A step of eps^(1/3) leaves an error of about eps, since the convergence is cubic.
+    tolerance = float(eps) ** (1 / 3) * sd + _ROUNDING_OF_A_STEP * eps
 
-    def newton_step(state: _BetaIterate) -> _BetaIterate:
+    def halley_step(state: _BetaIterate) -> _BetaIterate:
         # The parts of these two that are linear in the offset cancel exactly in their sum.
         rise = jnp.expm1(complement * state.offset)
         fall = jnp.expm1(-mean * state.offset)
-        log_density = -total * jnp.log1p(mean * rise + complement * fall)
+        mixture = mean * rise + complement * fall
+        log_density = -total * jnp.log1p(mixture)
+        log_density_slope = -a * complement * (rise - fall) / (1 + mixture)
         odds_against = b / a * jnp.exp(-state.offset)
         tail_per_density = (1 + odds_against) * _tail_integral(a - 1, b - 1, odds_against)
         # The slope of the tail's logarithm is -1 / tail_per_density.
-        step = (log_density + jnp.log(tail_per_density) - target) * tail_per_density
+        newton = (log_density + jnp.log(tail_per_density) - target) * tail_per_density
+        correction = 1 + newton * (1 / tail_per_density + log_density_slope) / 2
+        step = newton / jnp.clip(correction, 1 / _MOST_CORRECTION, _MOST_CORRECTION)
         return _BetaIterate(state.steps + 1, jnp.abs(step) > tolerance, state.offset + step)
 
     def continues(state: _BetaIterate) -> Array:
-        return jnp.any(state.unsettled) & (state.steps < _MOST_NEWTON_STEPS)
+        return jnp.any(state.unsettled) & (state.steps < _MOST_STEPS)
 
     start = _approximate_quantile(a, b, z, sd)
     first = _BetaIterate(jnp.asarray(0), jnp.ones(start.shape, bool), start)
-    last = lax.while_loop(continues, newton_step, first)
+    last = lax.while_loop(continues, halley_step, first)
     return jnp.where(last.unsettled, jnp.nan, last.offset)
 
 
 def _approximate_quantile(a: Array, b: Array, z: Array, sd: Array) -> Array:
-    """Return a start for Newton's method: the normal quantile of u, corrected for skewness.
+    """Return a start for Halley's method: the normal quantile of u, corrected for skewness.
 
     The Cornish-Fisher expansion gives median + sd * z * (1 + c), with c = median * z / (2 * sd).
     Where c is negative, 1 / (1 - c) replaces 1 + c, so that the start still grows with z.

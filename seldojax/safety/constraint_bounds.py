@@ -137,6 +137,8 @@ def upper_bounds(
     if ends is None or len(check.inequalities) == 1:
         return at_delta(check.delta)
     deltas, reverse = ends
+    if joint_test_of(check, terms) is JointTest.BINOMIAL:
+        return at_delta(jnp.where(reverse, deltas[1], deltas[0]))
     from_first_end, from_second_end = jax.vmap(at_delta)(jnp.asarray(deltas))
     return jnp.where(reverse, from_second_end, from_first_end)
 

@@ -18,16 +18,18 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seldojax.bounds import Sample, Support
 from seldojax.bounds.bound import traits_of
+from seldojax.bounds.sample import Counts
 from seldojax.bounds.samples import Samples, Supports
 from seldojax.bounds.statistics import Statistic
 from seldojax.bounds.student import LEAST_ROWS, NO_VARIATION, has_heavy_tail
 from seldojax.compiling.alike import Labels, Stacked, flat_map_alike
 from seldojax.data.arrays import AnyArray, pick
 from seldojax.data.loops import loop_shapes
-from seldojax.data.rows import Data, Rows
+from seldojax.data.rows import Data, Rows, take_rows
 from seldojax.data.theta import Theta
 from seldojax.numerics.moments import Moments, Read, moments_and_skewness, read_chunk
 from seldojax.safety.constraint_bounds import taken_as_exclusive, upper_bounds
+from seldojax.safety.counting import Rates, count_rates, has_only_rates
 from seldojax.safety.fixed_sequence import TwoEnds
 from seldojax.safety.spec import Check, RowSpec, Term, supports_of
 from seldojax.safety.status import Status
@@ -43,6 +45,7 @@ def examine(
     ends: TwoEnds | None = None,
     *,
     on_scale: bool = True,
+    rates: Rates | None = None,
 ) -> Evidence:
     """Test theta against every constraint, on the safety rows.
 
@@ -53,8 +56,11 @@ def examine(
         ends: the deltas, if theta is a rung of a ladder that is tested from both ends.
         on_scale: whether a bound on a ratio must be on the ratio's own scale. Otherwise only its
             sign is right, which is enough for the verdict and much cheaper.
+        rates: what `count_rates` gave for this theta and these rows, if the caller has called it.
     """
-    rows, summary = _summarise(spec, theta, rows)
+    if rates is None and has_only_rates(spec, rows):
+        rates = take_rows(count_rates(spec, take_rows(theta, None), rows, 1), 0)
+    rows, summary = _summarise(spec, theta, rows) if rates is None else (rows, _summary_of(rates))
     finite_leaves = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(theta)]
     finite_theta = jnp.array(finite_leaves, bool).all()
 
@@ -99,12 +105,20 @@ class _Summary(NamedTuple):
         moments, skewness: those of each term's values.
         in_range: whether all of those lie in the term's support.
         columns: if the rows have units, each term's column in the result of `_one_row_per_unit`.
+        counts: if all the terms are rates, their counts.
     """
 
     moments: Moments
     skewness: Float[Array, " terms"]
     in_range: Bool[Array, " terms"]
     columns: Int[AnyArray, " terms"] | None
+    counts: Counts | None = None
+
+
+def _summary_of(rates: Rates) -> _Summary:
+    """Return the summary of rates. A value outside its support has made the mean NaN."""
+    mean = rates.moments.mean
+    return _Summary(rates.moments, jnp.zeros_like(mean), ~jnp.isnan(mean), None, rates.counts)
 
 
 def _summarise(spec: RowSpec, theta: Theta, rows: Rows) -> tuple[Rows, _Summary]:
@@ -144,7 +158,15 @@ def _samples(terms: Stacked[Term], theta: Theta, rows: Rows, summary: _Summary) 
         return values.astype(dtype), jnp.ones(values.shape, bool) if selected is None else selected
 
     supports = supports_of(terms, dtype)
-    return Samples(read, rows, supports, summary.moments, summary.skewness, summary.in_range)
+    return Samples(
+        read,
+        rows,
+        supports,
+        summary.moments,
+        summary.skewness,
+        summary.in_range,
+        counts=summary.counts,
+    )
 
 
 def _in_range(spec: RowSpec, read: Read, rows: Rows) -> Bool[Array, " terms"]:

@@ -55,6 +55,7 @@ class Term:
         pinned_bound: the confidence bound that the user or the method chose, if either did.
         unweighted_support: if the term is part of a weighted mean, the support of the values
             before they were multiplied by the weights.
+        is_rate: whether the function's code proves that its values are the support's two levels.
     """
 
     values: RowFunction
@@ -62,6 +63,7 @@ class Term:
     support: Support
     pinned_bound: Bound | Pinned[Bound] | None = field(metadata=STATIC)
     unweighted_support: Support | None = None
+    is_rate: bool = field(default=False, metadata=STATIC)
 
     @property
     def searched(self) -> RowFunction:

@@ -143,7 +143,9 @@ def _term_of(
     if measure.statistic is None:
         unweighted = measure.unweighted_support
         traced = None if unweighted is None else TracedSupport(**vars(unweighted))
-        return Term(values, stand_in, support, bound, traced)
+        levels = values.facts.range.levels
+        is_rate = support.binary and levels is not None and levels <= {support.low, support.high}
+        return Term(values, stand_in, support, bound, traced, is_rate)
     # A quantile or a CVaR has a test of its own. The t bound only predicts that test for the
     # search, from the statistic's influence values.
     if stand_in is not None:

@@ -109,7 +109,8 @@ def linear_test(
         samples: K samples that share one `Rows`.
         bounds: for each sample, a bound that was chosen for it, or None for the default.
         terms: a matrix of positions in `samples`, with a row for each of J combinations.
-        delta: the probability with which each bound may miss.
+        delta: the probability with which each bound may miss. The binomial test also takes a
+            vector, with one for each combination.
         exclusive: marks the pairs of samples that cannot share a row, in any data. `True`
             says that all pairs are such, which spares compiling a test for groups that overlap.
         same_rows: whether every sample selects every row, in any data.

@@ -22,6 +22,7 @@ sample size in place of the rows. It is then approximate, as those limits are.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -60,10 +61,25 @@ _DUAL_ROUNDINGS = 64
 _LEAST_VARIANCE = 1e-6
 
 
+class _ScoreLimits(NamedTuple):
+    """`_ScoreLimits` holds what the test of one combination allows its z-scores.
+
+    Attributes:
+        floor, ceiling: the least and the largest z-score.
+        highest_critical: the critical value of their sum if the ceiling cost its whole share.
+        delta: the probability with which the bound may miss.
+    """
+
+    floor: Float[Array, ""]
+    ceiling: Float[Array, ""]
+    highest_critical: Float[Array, ""]
+    delta: Float[Array, ""]
+
+
 def binomial_test(
     samples: Samples,
     terms: Int[Array, "J T"],
-    delta: Float[Array, ""],
+    delta: Float[Array, "..."],
     exclusive: Bool[Array, "#K #K"],
 ) -> UpperBounds:
     """Return the function that bounds each combination of two-level samples."""
@@ -101,33 +117,44 @@ def _stouffer_test(
     log_odds_at: Callable[[Float[Array, " scores"]], Float[Array, "2 K scores"]],
     rows: Float[Array, " K"],
     terms: Int[Array, "J T"],
-    delta: Float[Array, ""],
+    delta: Float[Array, "..."],
     exclusive: Bool[Array, "#K #K"],
 ) -> UpperBounds:
     """Return the function that bounds each combination by the steps at the top of this module.
 
     `log_odds_at` gives each sample's limits at some z-scores: first on its mean, and then on the
     negative of its mean. `rows` holds the numbers of rows that set the weights.
+
+    `delta` may have an entry for each combination. Only its largest and its smallest are used,
+    which are all that a ladder's two ends have, and any between them counts as the smallest.
     """
     dtype = delta.dtype
     low = samples.supports.low
     high = samples.supports.high
     most_terms = terms.shape[1]
 
-    # These have an entry for a combination of 1, 2, ..., T terms.
-    parts_of_delta = jnp.asarray([[1], [_CEILING_SHARE], [_FLOOR_SHARE]], dtype)
-    termwise_z, ceiling, minus_floor = -ndtri(parts_of_delta * equal_shares(delta, most_terms))
+    deltas = delta[None] if delta.ndim == 0 else jnp.stack([delta.max(), delta.min()])
+    own_delta = jnp.broadcast_to(delta < deltas[0], len(terms)).astype("int32")
+
+    # These have a row for each of `deltas`, and an entry for a combination of 1, 2, ..., T terms.
+    shares = jax.vmap(equal_shares, (0, None))(deltas, most_terms)
+    parts_of_delta = jnp.asarray([1, _CEILING_SHARE, _FLOOR_SHARE], dtype)[:, None, None] * shares
+    rest_of_delta = (1 - _CEILING_SHARE - _FLOOR_SHARE) * shares
+    # One call finds all the quantiles, which compiles faster than several.
+    quantiles = -ndtri(jnp.concatenate([parts_of_delta, rest_of_delta[None]]))
+    termwise_z, ceiling, minus_floor, highest_critical = quantiles
     floor = -minus_floor
 
-    # One more knot beyond each end lets `_raised_over_curve` find the curvature at the ends.
-    spacing = (ceiling[-1] - floor[-1]) / (_KNOTS - 1)
-    knots = spacing * jnp.arange(-1, _KNOTS + 1, dtype=dtype) + floor[-1]
-    log_odds = log_odds_at(jnp.concatenate([termwise_z, knots]))
+    # The knots span the widest range from a floor to a ceiling. One more knot beyond each end lets
+    # `_raised_over_curve` find the curvature at the ends.
+    spacing = (ceiling[-1, -1] - floor[-1, -1]) / (_KNOTS - 1)
+    knots = spacing * jnp.arange(-1, _KNOTS + 1, dtype=dtype) + floor[-1, -1]
+    log_odds = log_odds_at(jnp.concatenate([termwise_z.ravel(), knots]))
     limits = mean_at(
         log_odds, jnp.stack([low, -high])[..., None], jnp.stack([high, -low])[..., None]
     )
-    termwise_limits = limits[..., :most_terms]
-    curves = _raised_over_curve(limits[..., most_terms:])
+    termwise_limits = limits[..., : termwise_z.size]
+    curves = _raised_over_curve(limits[..., termwise_z.size :])
     spread = (high - low) * lax.rsqrt(rows)
 
     def upper(coefficients: Array) -> Array:
@@ -136,14 +163,19 @@ def _stouffer_test(
         size = jnp.abs(coefficients)
         side = (coefficients < 0).astype("int32")
         share = used.sum(axis=1) - 1
-        termwise = sum_of_used(size * termwise_limits[side, terms, share[:, None]], used)
-        joint = jax.vmap(_largest_combination, (0, 0, 0, 0, None, None))(
+        column = own_delta * most_terms + share
+        termwise = sum_of_used(size * termwise_limits[side, terms, column[:, None]], used)
+        scores = _ScoreLimits(
+            floor=floor[own_delta, share],
+            ceiling=ceiling[own_delta, share],
+            highest_critical=highest_critical[own_delta, 0],
+            delta=deltas[own_delta],
+        )
+        joint = jax.vmap(_largest_combination, (0, 0, None, 0))(
             size[..., None] * curves[side, terms],
             jnp.where(used, size * spread[terms], 0),
-            floor[share],
-            ceiling[share],
             knots[1:-1],
-            delta,
+            scores,
         )
         several_vary = jnp.sum(used & (spread[terms] > 0), axis=1) > 1
         use_joint = are_disjoint(groups, exclusive, terms, coefficients) & several_vary
@@ -164,7 +196,7 @@ def _raised_over_curve(limits: Array) -> Array:
     return inner + jnp.maximum(concavity, 0) / 2
 
 
-def _critical_value(weights: Float[Array, " T"], ceiling: Array, delta: Array) -> Float[Array, ""]:
+def _critical_value(weights: Float[Array, " T"], scores: _ScoreLimits) -> Float[Array, ""]:
     """Return the critical value of the weighted sum, once the floor and the ceiling are paid for.
 
     The floor costs its whole share of delta. A score above the ceiling costs something only if the
@@ -172,7 +204,7 @@ def _critical_value(weights: Float[Array, " T"], ceiling: Array, delta: Array) -
     t, the sum passes with probability at most Phi((highest - w_t * ceiling) / sqrt(1 - w_t^2)),
     where `highest` is the critical value if the ceiling cost its whole share.
     """
-    highest = -ndtri((1 - _CEILING_SHARE - _FLOOR_SHARE) * delta)
+    _, ceiling, highest, delta = scores
     sd_of_others = jnp.sqrt(jnp.maximum(1 - weights**2, 0) + _LEAST_VARIANCE)
     # One call finds both kinds of probability, which compiles faster than two.
     chances = ndtr(jnp.append((highest - weights * ceiling) / sd_of_others, -ceiling))
@@ -185,10 +217,8 @@ def _critical_value(weights: Float[Array, " T"], ceiling: Array, delta: Array) -
 def _largest_combination(
     curves: Float[Array, "T knots"],
     spreads: Float[Array, " T"],
-    floor: Float[Array, ""],
-    ceiling: Float[Array, ""],
     knots: Float[Array, " knots"],
-    delta: Float[Array, ""],
+    scores: _ScoreLimits,
 ) -> Float[Array, ""]:
     """Return at least the largest sum of L_t(z_t) over the z-scores that pass the test.
 
@@ -196,25 +226,40 @@ def _largest_combination(
         curves: each term's limit L_t at the knots.
         spreads: |coefficient| * range / sqrt(rows) for each term, to which its weight is in
             proportion.
-        floor, ceiling: the least and the largest z-score.
-        knots: the z-scores at which the curves are given.
-        delta: the probability with which the bound may miss.
+        knots: the z-scores at which the curves are given, at equal steps.
+        scores: what the test allows them.
     """
+    floor, ceiling, _, delta = scores
     largest_spread = jnp.max(spreads)
     norm = jnp.linalg.norm(spreads / largest_spread)
     weights = spreads / largest_spread / norm
     scale = largest_spread * norm
-    critical = _critical_value(weights, ceiling, delta)
+    critical = _critical_value(weights, scores)
     # At this z-score the sum passes with all the others at the ceiling, so no lower one can help.
     excess_at_ceiling = ceiling * weights.sum() - critical
     least_useful = ceiling - excess_at_ceiling / jnp.where(weights > 0, weights, 1)
-    z = jnp.clip(knots, jnp.clip(least_useful, floor, ceiling)[:, None], ceiling)
-    limits = jax.vmap(jnp.interp, (0, None, 0))(z, knots, curves)
+    least = jnp.clip(least_useful, floor, ceiling)[:, None]
+    z = jnp.clip(knots, least, ceiling)
+    at_ends = _interpolated(curves, knots, jnp.hstack([least, jnp.full_like(least, ceiling)]))
+    at_least, at_ceiling = jnp.split(at_ends, 2, axis=1)
+    limits = jnp.where(knots <= least, at_least, curves)
+    limits = jnp.where((knots >= ceiling) | (knots == knots[-1]), at_ceiling, limits)
     # Measuring from the limits at the ceiling, in units of `scale`, keeps float32's digits.
     tops = limits[:, -1]
     below_tops = _least_dual((limits - tops[:, None]) / scale, weights[:, None] * z, critical)
     size = jnp.abs(tops).sum() * (2 + len(tops)) - _DUAL_ROUNDINGS * scale * below_tops
     return tops.sum() + scale * below_tops + jnp.finfo(delta.dtype).eps * size
+
+
+def _interpolated(
+    curves: Float[Array, "T knots"], knots: Float[Array, " knots"], z: Float[Array, "T points"]
+) -> Float[Array, "T points"]:
+    """Do as `jnp.interp` does for each curve. The knots' equal steps spare it a search."""
+    place = (z - knots[0]) / (knots[1] - knots[0])
+    before = jnp.clip(jnp.floor(place), 0, len(knots) - 2)
+    start = jnp.take_along_axis(curves[:, :-1], before.astype("int32"), axis=1, mode="clip")
+    end = jnp.take_along_axis(curves[:, 1:], before.astype("int32"), axis=1, mode="clip")
+    return start + (place - before) * (end - start)
 
 
 def _least_dual(

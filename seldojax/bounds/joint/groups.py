@@ -49,7 +49,15 @@ def count_groups(samples: Samples) -> GroupCounts:
         highs = (selected & high).sum(axis=-1, dtype="int32")
         return sizes, highs, members @ members.T
 
-    sizes, highs, shared = samples.rows.sum(tally)
+    def overlaps(batch: Data, mask: Array) -> Array:
+        _, _, shared = tally(batch, mask)
+        return shared
+
+    if samples.counts is None:
+        sizes, highs, shared = samples.rows.sum(tally)
+    else:
+        highs, sizes = samples.counts
+        shared = samples.rows.sum(overlaps)
     status = jnp.where(jnp.isfinite(mean) & samples.inside, jnp.zeros_like(mean), jnp.nan)
     return GroupCounts(sizes, highs, shared, jnp.where(sizes > 0, status, jnp.inf))
 
