@@ -18,7 +18,8 @@ from seldojax.data.arrays import AnyArray, IntScalar, RowIndex
 from seldojax.data.split import Split
 from seldojax.data.theta import Theta
 from seldojax.numerics.moments import Moments
-from seldojax.safety.spec import Check, Spec
+from seldojax.safety.checks import Check
+from seldojax.safety.spec import Spec
 from seldojax.search.protocol import Scorer, Search
 
 

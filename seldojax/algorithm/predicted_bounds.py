@@ -35,8 +35,9 @@ from seldojax.data.arrays import FloatScalar, pick
 from seldojax.data.rows import take_rows
 from seldojax.numerics.moments import Moments, safe_sqrt
 from seldojax.numerics.student_t import rough_z_critical
+from seldojax.safety.checks import Check
 from seldojax.safety.constraint_bounds import joint_test_of, side_deltas
-from seldojax.safety.spec import Check, RowSpec, Spec, supports_of
+from seldojax.safety.spec import RowSpec, Spec, supports_of
 from seldojax.safety.weighted_means import with_weighted_terms
 from seldojax.search.protocol import Score
 

@@ -14,7 +14,8 @@ from seldojax.bounds.weighted import WeightedBeta
 from seldojax.compiling.alike import Stacked, flat_map_alike
 from seldojax.numerics.moments import Moments, safe_sqrt
 from seldojax.numerics.student_t import rough_z_critical
-from seldojax.safety.spec import Check, RowSpec, Term
+from seldojax.safety.checks import Check
+from seldojax.safety.spec import RowSpec, Term
 
 
 def weightless_as_empty(spec: RowSpec, plain: Moments) -> Moments:

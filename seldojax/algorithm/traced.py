@@ -27,10 +27,11 @@ from seldojax.data.split import Split
 from seldojax.data.theta import Theta
 from seldojax.errors import InputError
 from seldojax.numerics.moments import Moments
+from seldojax.safety.checks import Check
 from seldojax.safety.constraint_bounds import has_ratios, is_exact
 from seldojax.safety.counting import Rates, count_rates, has_only_rates
 from seldojax.safety.rows import examine
-from seldojax.safety.spec import Check, RowSpec, Spec
+from seldojax.safety.spec import RowSpec, Spec
 from seldojax.safety.verdict import Evidence
 from seldojax.search import cma
 from seldojax.search.cma import CMAES

@@ -40,7 +40,8 @@ from seldojax.data.theta import Layout, Theta, unflatten
 from seldojax.errors import InputError, printable
 from seldojax.numerics.moments import moments_and_skewness
 from seldojax.safety.assumptions.declared_ranges import refuse_ranges_from_columns
-from seldojax.safety.spec import Check, RowSpec, flat_l2
+from seldojax.safety.checks import Check
+from seldojax.safety.spec import RowSpec, flat_l2
 from seldojax.safety.terms import make_spec
 from seldojax.search.protocol import Score, Search
 from seldojax.tracing.analysis import require_signature

@@ -106,7 +106,7 @@ def keeps_limits(checks: Checks, means: Float[ArrayLike, " measures"]) -> Bool[A
     in the size of the errors. To close such a gap by doing worse than a constant helps nobody.
     """
 
-    def is_broken(check: Check, own_means: Array) -> AnyArray:
+    def is_broken(check: Check, own_means: Array) -> Array:
         g = _pieces_of_g(check, own_means)
         return namespace(g).any(g >= 0 if check.strict else g > 0)[None]
 

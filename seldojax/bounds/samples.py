@@ -3,7 +3,7 @@
 A constraint on 50 groups has 50 samples. With that axis, its program is no longer than one for 2.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, TypeVar
@@ -141,11 +141,11 @@ class Samples:
         )
 
     def map(
-        self, fn: Callable[..., Output], labels: Sequence[Hashable], *arrays: PyTree[Array]
+        self, fn: Callable[..., Output], labels: Sequence[object], *arrays: PyTree[Array]
     ) -> Output:
         """Return `fn(sample, label, *entries)` for each sample, stacked along a first axis.
 
-        Each sample gets its own label, which is a plain Python value, and its own entries of the
+        Each sample gets its own label, which is a hashable Python value, and its own entries of the
         arrays. Samples with the same label and kind of support are traced once, as one.
         """
 
@@ -153,7 +153,7 @@ class Samples:
             values, selected = self.read(batch)
             return values[index], selected[index]
 
-        def of_one(kind: Support, label: Hashable, fields: PyTree, entries: PyTree) -> Output:
+        def of_one(kind: Support, label: object, fields: PyTree, entries: PyTree) -> Output:
             index, low, high, *summary, sums = fields
             sample = Sample(partial(read, index), self.rows, kind.with_ends(low, high), *summary)
             if sums is not None:

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self, TypeVar, overload
+from typing import Self, TypeVar, cast, overload
 
 import jax
 import jax.numpy as jnp
@@ -122,13 +122,12 @@ class Stacked(Sequence[Item]):
     def select(self, part: Callable[..., Part], *labels: "Labels") -> "Stacked[Part]":
         """Return `part(item, *its labels)` for each item. It may rearrange arrays, but not compute.
 
-        Inside a program, `part` gets a whole stack in place of an item.
+        That is because `part` is also given whole stacks in place of items.
         """
-        if self._items is not None:
-            return Stacked.of(map(part, self._items, *(each.values for each in labels)))
         groups = _alike_positions((self, *labels))
         stacks = [part(*(_arguments(each, group) for each in (self, *labels))) for group in groups]
-        return Stacked(stacks, _group_numbers(groups))
+        items = self._items and list(map(part, self._items, *(each.values for each in labels)))
+        return Stacked(stacks, _group_numbers(groups), items)
 
     def after(self, first: Item) -> "Stacked[Item]":
         """Return the sequence with one more item in front."""
@@ -154,7 +153,10 @@ class Stacked(Sequence[Item]):
                 entries = _Varying(entries)
             return entries
 
-        stack = self._stacks[self.stack_of[positions.flat[0]]]
+        number = self.stack_of[positions.flat[0]]
+        stack = self._stacks[number]
+        if ranks.ndim == 1 and np.array_equal(ranks, range(self.stack_of.count(number))):
+            return stack
         return jax.tree.map(own_entries, stack, is_leaf=_is_varying)
 
     def _runs_at(self, positions: Int[np.ndarray, "runs length"]) -> "Stacked[Item]":
@@ -165,9 +167,9 @@ class Stacked(Sequence[Item]):
 
 @dataclass(frozen=True)
 class Labels:
-    """`Labels` gives each item a plain Python value. Only items with equal labels are alike."""
+    """`Labels` gives each item a hashable Python value. Only items with equal ones are alike."""
 
-    values: Sequence[Hashable]
+    values: Sequence[object]
 
 
 @dataclass(frozen=True)
@@ -230,7 +232,7 @@ def _apply(fn: Callable[..., Output], arguments: list[PyTree], count: int, in_tu
 
     def of_one_item(arrays: PyTree[Array]) -> Output:
         own = dict(enumerate(nodes)) | jax.tree.map(_holding, varying, arrays)
-        return fn(*structure.unflatten(own.values()))
+        return fn(*jax.tree.unflatten(structure, own.values()))
 
     arrays = jax.tree.map(_value_of, varying)
     if in_turn and varying:
@@ -242,7 +244,7 @@ def _apply(fn: Callable[..., Output], arguments: list[PyTree], count: int, in_tu
 
 def _alike_positions(sequences: Sequence[PyTree]) -> list[Positions]:
     """Return the positions of the items, in groups that are alike in all the sequences."""
-    keys: list[Sequence[Hashable]] = []
+    keys: list[Sequence[object]] = []
     for sequence in sequences:
         match sequence:
             case Stacked():
@@ -337,7 +339,7 @@ def _holding(leaf: Leaf, value: ArrayLike) -> Leaf:
 
 def _entries(positions: Positions, leaf: Leaf) -> Leaf:
     """Return `leaf[positions]`."""
-    array = _value_of(leaf)
+    array = cast(Array, _value_of(leaf))
     picked = pick(array, positions.ravel(), axis=0)
     return _holding(leaf, picked.reshape(positions.shape + array.shape[1:]))
 

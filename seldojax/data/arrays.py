@@ -84,13 +84,18 @@ def pick(values: _Array, indices: Iterable[int], axis: int = -1) -> _Array:
     """
     positions = list(map(int, indices))
     before = (slice(None),) * (axis % values.ndim)
+
+    def at(index: slice | np.ndarray) -> _Array:
+        whole_index: tuple[slice | np.ndarray, ...] = (*before, index)
+        return values[whole_index]  # type: ignore[index]
+
     start = positions[0]
     stop = start + len(positions)
     if positions == list(range(start, stop)):
-        return values[*before, start:stop]
+        return at(slice(start, stop))
     if len(positions) > _MOST_SLICES:
-        return values[*before, np.array(positions)]
-    slices = [values[*before, position : position + 1] for position in positions]
+        return at(np.array(positions))
+    slices = [at(slice(position, position + 1)) for position in positions]
     return namespace(values).concatenate(slices, axis=axis)
 
 

@@ -4,7 +4,6 @@ It applies the rules of `algorithm.usefulness` to the candidate rows, and allows
 the rows that a fit would see besides.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from statistics import NormalDist
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from seldojax.algorithm.usefulness import is_more_than_noise, keeps_limits
 from seldojax.data.arrays import to_host
 from seldojax.data.split import Split
 from seldojax.numerics.moments import Moments
-from seldojax.safety.spec import Check
+from seldojax.safety.checks import Checks
 from seldojax.tables.evaluator import SafetyRows, is_constant
 from seldojax.tables.labelled_rows import repeated
 from seldojax.tables.task import TableTask
@@ -79,7 +78,7 @@ class QualityForecaster:
             recall=float(recall[is_shown].mean()),
         )
 
-    def best_constant(self, checks: Sequence[Check]) -> np.ndarray | None:
+    def best_constant(self, checks: Checks) -> np.ndarray | None:
         """Return the outcome of the best constant that keeps these limits, or None if none does."""
         for index, constant in enumerate(self._constants):
             # The measures are the same under every limit, so each constant is measured only once.

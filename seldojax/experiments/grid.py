@@ -21,7 +21,8 @@ from seldojax.data import split
 from seldojax.data.split import count_candidates
 from seldojax.errors import InputError, suggestion
 from seldojax.experiments.names import check_column_name
-from seldojax.safety.spec import Check, Spec
+from seldojax.safety.checks import Checks
+from seldojax.safety.spec import Spec
 
 DELTA = "delta"
 SAFETY_FRACTION = "safety_fraction"
@@ -59,7 +60,7 @@ class Point:
         return next(iter(self.specs.values()))
 
     @property
-    def checks(self) -> tuple[Check, ...]:
+    def checks(self) -> Checks:
         """Return the constraints as they are tested."""
         return self.spec.checks
 

@@ -20,7 +20,8 @@ from seldojax.data.rows import Data, Rows, shaped_rows
 from seldojax.errors import InputError, printable
 from seldojax.monitoring.martingales import Inequalities, log_thresholds
 from seldojax.monitoring.settings import ResolvedBatch
-from seldojax.safety.spec import Check, RowSpec
+from seldojax.safety.checks import Check
+from seldojax.safety.spec import RowSpec
 from seldojax.safety.terms import make_spec
 from seldojax.tracing.functions import RowFunction, read_together
 

@@ -24,7 +24,7 @@ from seldojax.monitoring.report import (
 )
 from seldojax.monitoring.settings import ResolvedBatch
 from seldojax.monitoring.tallies import RunningTallies, Tally
-from seldojax.safety.spec import Check
+from seldojax.safety.checks import Check
 
 # The course keeps at most this many points. It is a judgement: enough for a smooth plot, and few
 # enough that the state file stays small.

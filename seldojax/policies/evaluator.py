@@ -41,6 +41,7 @@ from seldojax.policies.reporting import note_on_logs
 from seldojax.policies.scoring import EpisodeScorer
 from seldojax.policies.search import NaturalGradient
 from seldojax.policies.spec import FlatTheta, PolicySpec
+from seldojax.safety.checks import Check
 from seldojax.safety.episode_bound import (
     Looks,
     Tuning,
@@ -50,7 +51,6 @@ from seldojax.safety.episode_bound import (
     valid_tuning,
 )
 from seldojax.safety.episode_constraints import evidence_on_policy, t_upper_bounds
-from seldojax.safety.spec import Check
 from seldojax.safety.status import Status
 from seldojax.safety.verdict import Evidence
 from seldojax.search.protocol import Search, runs_on_host

@@ -26,7 +26,7 @@ from seldojax.policies.returns import (
     measures_in,
     return_of,
 )
-from seldojax.safety.checks import Checks, LinearParts
+from seldojax.safety.checks import Check, Checks, LinearParts
 from seldojax.safety.episode_bound import Estimands
 from seldojax.safety.episode_constraints import (
     Combinations,
@@ -35,7 +35,6 @@ from seldojax.safety.episode_constraints import (
     exact_upper_bounds,
 )
 from seldojax.safety.spec import (
-    Check,
     Deltas,
     L2Strength,
     Spec,

@@ -122,13 +122,13 @@ class Checks(Sequence[Check]):
         return Runs(whole, [form.inequalities for form in self.forms])
 
     def at_means(
-        self, fn: Callable[[Check, Array], AnyArray], means: Float[AnyArray, " measures"]
+        self, fn: Callable[[Check, Array], Array], means: Float[Array, " measures"]
     ) -> Array:
         """Concatenate each constraint's `fn(check, its means)`, in NumPy if nothing is traced."""
         if is_traced(self, means):
             return flat_map_alike(fn, self.alone, self.measures_in(means))
         own_means = [means[form.slots.start : form.slots.stop] for form in self.forms]
-        return np.concatenate(list(map(fn, self.alone, own_means)))
+        return namespace(means).concatenate(list(map(fn, self.alone, own_means)))
 
 
 @jax.tree_util.register_dataclass

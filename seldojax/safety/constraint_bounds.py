@@ -28,7 +28,8 @@ from seldojax.bounds.statistics import Statistic
 from seldojax.compiling.pinning import Pinned, unpinned
 from seldojax.constraints.expression import NeededSides
 from seldojax.data.arrays import AnyArray, FloatScalar
-from seldojax.safety.spec import Check, RowSpec, Term
+from seldojax.safety.checks import Check
+from seldojax.safety.spec import RowSpec, Term
 
 # The bound on a ratio is searched for within this many doublings or halvings of a first guess, by
 # this many tests. That finds its distance from the estimate to about 0.1%. Both are judgements, and

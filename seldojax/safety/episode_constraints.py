@@ -33,8 +33,9 @@ from seldojax.data.arrays import AnyArray
 from seldojax.data.rows import take_rows
 from seldojax.errors import InputError
 from seldojax.numerics.moments import Moments
+from seldojax.safety.checks import Check
 from seldojax.safety.constraint_bounds import side_deltas
-from seldojax.safety.spec import Check, Spec
+from seldojax.safety.spec import Spec
 from seldojax.safety.status import Status
 from seldojax.safety.verdict import Evidence, StatusCode, verdict
 from seldojax.tracing.functions import STATIC

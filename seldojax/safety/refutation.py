@@ -23,8 +23,8 @@ from seldojax.constraints.intervals import on_intervals
 from seldojax.data.arrays import to_host
 from seldojax.data.rows import take_rows
 from seldojax.numerics.moments import Moments
-from seldojax.safety.checks import Checks
-from seldojax.safety.spec import Check, RowSpec
+from seldojax.safety.checks import Check, Checks
+from seldojax.safety.spec import RowSpec
 from seldojax.safety.status import Status
 from seldojax.safety.verdict import Evidence
 
@@ -45,7 +45,7 @@ def shown_broken(
     failed = np.asarray(evidence.statuses) == int(Status.TEST_FAILED)
     broken = failed & (np.asarray(evidence.estimates) > 0)
     joint = np.array([check.joint and not check.one_sided for check in spec.checks])
-    for index in np.flatnonzero(broken & ~joint):
+    for index in np.flatnonzero(broken & ~joint).tolist():
         broken[index] = _lower_bound(spec, spec.checks[index], evidence) > 0
     if (broken & joint).any():
         reversed_test = examine(replace(spec, checks=Checks.of(map(opposite, spec.checks))))

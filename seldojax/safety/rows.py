@@ -28,10 +28,11 @@ from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import Data, Rows, take_rows
 from seldojax.data.theta import Theta
 from seldojax.numerics.moments import Moments, Read, moments_and_skewness, read_chunk
+from seldojax.safety.checks import Check
 from seldojax.safety.constraint_bounds import taken_as_exclusive, upper_bounds
 from seldojax.safety.counting import Rates, count_rates, has_only_rates
 from seldojax.safety.fixed_sequence import TwoEnds
-from seldojax.safety.spec import Check, RowSpec, Term, supports_of
+from seldojax.safety.spec import RowSpec, Term, supports_of
 from seldojax.safety.status import Status
 from seldojax.safety.verdict import Evidence, Verdict, first_that_holds, largest_bound, verdict
 from seldojax.safety.weighted_means import weighted_samples, with_weighted_terms

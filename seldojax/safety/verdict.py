@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seldojax.data.arrays import AnyArray
 from seldojax.numerics.moments import Moments
-from seldojax.safety.spec import Check
+from seldojax.safety.checks import Check
 from seldojax.safety.status import Status
 
 StatusCode = Status | Int[Array, ""]

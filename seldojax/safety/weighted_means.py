@@ -33,7 +33,8 @@ from seldojax.compiling.alike import Labels
 from seldojax.constraints.formula import Formula
 from seldojax.data.rows import Data
 from seldojax.numerics.moments import Moments, moments_and_skewness, safe_sqrt
-from seldojax.safety.spec import Check, RowSpec, Term
+from seldojax.safety.checks import Check
+from seldojax.safety.spec import RowSpec, Term
 
 # A weight counts as at most this many times a group's mean weight, so that float32 can square it.
 # No number of rows gives a useful bound beside such a weight.

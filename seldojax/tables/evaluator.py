@@ -22,9 +22,9 @@ from seldojax.data.rows import Data, take_rows
 from seldojax.data.split import Split
 from seldojax.data.theta import Theta
 from seldojax.numerics.moments import Moments
+from seldojax.safety.checks import Check
 from seldojax.safety.constraint_bounds import is_exact
 from seldojax.safety.fixed_sequence import TwoEnds
-from seldojax.safety.spec import Check
 from seldojax.safety.terms import make_spec
 from seldojax.safety.verdict import Evidence
 from seldojax.search.protocol import Search
