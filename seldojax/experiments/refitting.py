@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from seldojax.algorithm import engine
 from seldojax.algorithm.inputs import GivenConstraint
@@ -104,7 +105,9 @@ class Refitting:
         """Fit the same learner with no constraint to all of a trial's rows, as a baseline."""
         rows = np.asarray(data[ROW])
         task = self._task(fill_blanks_anyhow(self.constraints))
-        task = replace(task, options=replace(task.options, delta=_ANY_DELTA, seed=seed_of(rows)))
+        # Only the constraints have a use for estimates of the groups.
+        options = replace(task.options, delta=_ANY_DELTA, seed=seed_of(rows), estimate_groups=False)
+        task = replace(task, options=options)
         with jax.enable_x64(True):
             learnt = _learn(task, Split(candidate=rows, safety=rows[:0], searched=rows))
             optimum = TableSearch(task, learnt.prepared).unconstrained_optimum(len(rows))
@@ -198,8 +201,10 @@ class _Learnt(NamedTuple):
 
 def _learn(task: TableTask, split: Split) -> _Learnt:
     """Fit the task's learner to the split's candidate rows."""
-    prepared = prepare(task, split)
-    inputs = prepared.inputs_of(task.features)
+    # Every core has trials of its own, so a boosting library's threads would wait for each other.
+    with threadpool_limits(1, user_api="openmp"):
+        prepared = prepare(task, split)
+        inputs = prepared.inputs_of(task.features)
     return _Learnt(prepared, FeatureMatrix(inputs.features(0, len(inputs))))
 
 

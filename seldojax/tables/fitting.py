@@ -1,6 +1,7 @@
 """This module fits a `TableTask`, and gives a certified model or No Solution Found."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -18,6 +19,7 @@ from seldojax.tables.fitted import FittedModel
 from seldojax.tables.learners.deciding import with_cost_biases
 from seldojax.tables.learners.parametric import SearchSpace
 from seldojax.tables.preparation import prepare
+from seldojax.tables.searching import start_compiling_search
 from seldojax.tables.summarising import summarise_fit
 from seldojax.tables.task import TableTask
 
@@ -44,7 +46,7 @@ def fit_table(task: TableTask, split: Split) -> Fit:
     with jax.enable_x64(True):
         safety = SafetyRows(task, split)
         safety.start_compiling()
-        prepared = prepare(task, split)
+        prepared = prepare(task, split, partial(start_compiling_search, task, split.safety_count))
         safety_inputs = prepared.inputs_of(task.features.iloc[split.safety])
         evaluator = TableEvaluator(task, prepared, safety, safety_inputs)
 

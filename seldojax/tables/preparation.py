@@ -4,7 +4,7 @@ It is where the candidate rows are taken from the table, and so it is what keeps
 from every learner.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -40,6 +40,8 @@ from seldojax.tables.task import TableTask
 # A base model is fitted once without each fold. This number is a judgement: each further fold costs
 # a fit, and makes the out-of-fold scores a little more like those of the final model.
 FOLDS = 3
+# A base model of fewer rows is fitted in about the time that a second tracing of the search takes.
+_LEAST_ROWS_TO_COMPILE_AHEAD = 10_000
 
 # A point is a theta as one flat vector.
 Point = Float[AnyArray, " dims"]
@@ -91,10 +93,15 @@ class Prepared:
         return model.outcomes(FeatureMatrix(self.data[FEATURES]))
 
 
-def prepare(task: TableTask, split: Split | None) -> Prepared:
+def prepare(
+    task: TableTask, split: Split | None, compile_search: Callable[[Prepared], None] | None = None
+) -> Prepared:
     """Fit the encoding and call the learner, on the split's candidate rows alone.
 
     With no split they get all the rows. A sweep does that, since its table is the population.
+
+    Before a long fit of a base model, `compile_search` gets a stand-in with the result's shapes, so
+    that the search can compile while that model is fitted.
     """
     positions = slice(None) if split is None else split.searched
     table = task.features.iloc[positions]
@@ -121,6 +128,36 @@ def prepare(task: TableTask, split: Split | None) -> Prepared:
         monotone=monotone,
         signs=feature_signs(encoder, monotone) if monotone else None,
     )
+
+    def prepared_on(
+        model: ParametricModel,
+        x: np.ndarray,
+        signs: np.ndarray | None,
+        for_groups: np.ndarray | None,
+        for_score: np.ndarray | None,
+        stack: Stack | None = None,
+    ) -> Prepared:
+        family = SearchSpace.of(
+            model,
+            task.output,
+            x,
+            target,
+            l2=task.options.l2,
+            seed=rows.seed,
+            costs=task.costs,
+            signs=signs if signs is not None and signs.any() else None,
+            for_groups=for_groups,
+            for_score=for_score,
+        )
+        data = named | family.inputs(x, weights)
+        return Prepared(positions, task.labels, encoder, stack, family, data)
+
+    fits_base_model = is_ours(learner) and learner.learns_from_rows
+    if compile_search and fits_base_model and len(table) >= _LEAST_ROWS_TO_COMPILE_AHEAD:
+        # A stack's features are padded, so one made-up score has the shapes of most stacks.
+        score = np.linspace(-1, 1, len(table))[:, None]
+        is_score = np.array([True])
+        compile_search(prepared_on(linear(), score, is_score * bool(monotone), ~is_score, is_score))
     offered = _checked_family(learner.family(rows), learner)
     require_columns(offered.monotone_columns, table)
     require_monotone(offered, learner, rows, encoder)
@@ -142,20 +179,7 @@ def prepare(task: TableTask, split: Split | None) -> Prepared:
             offered, rows, encoder, groups, estimate_groups=may_estimate, name=str(learner)
         )
         for_score = stack.is_score
-    family = SearchSpace.of(
-        offered.searched or linear(),
-        task.output,
-        x,
-        target,
-        l2=task.options.l2,
-        seed=rows.seed,
-        costs=task.costs,
-        signs=signs if signs is not None and signs.any() else None,
-        for_groups=for_groups,
-        for_score=for_score,
-    )
-    data = named | family.inputs(x, weights)
-    return Prepared(positions, task.labels, encoder, stack, family, data)
+    return prepared_on(offered.searched or linear(), x, signs, for_groups, for_score, stack)
 
 
 def _checked_family(family: object, learner: Learner) -> Family:

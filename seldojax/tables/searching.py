@@ -11,6 +11,7 @@ from seldojax.algorithm.results.trace import Trace
 from seldojax.algorithm.scoring import RowScorer
 from seldojax.algorithm.selection import select
 from seldojax.algorithm.traced import RowEvaluator
+from seldojax.compiling.overlap import compile_ahead
 from seldojax.constraints.constraint import Constraint
 from seldojax.data.arrays import IntScalar
 from seldojax.data.theta import flatten
@@ -82,3 +83,12 @@ class TableSearch:
             trace = select(self.key, self.scorer(safety_count), self.start, search).trace
         assert trace is not None
         return flatten(trace.unsafe_optimum)
+
+
+def start_compiling_search(task: TableTask, safety_count: IntScalar, prepared: Prepared) -> None:
+    """Start to compile the model's own search, for any rows with the shapes of the `prepared`."""
+    if task.options.search is None:
+        problem = TableSearch(task, prepared)
+        score = problem.scorer(safety_count)
+        search = problem.choose_search(None)
+        compile_ahead(lambda: select(problem.key, score, problem.start, search))

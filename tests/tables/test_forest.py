@@ -6,9 +6,11 @@ import pickle
 import lightgbm
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from seldojax.models import trees
-from seldojax.tables.learners.boosting import Booster, as_forest
+from seldojax.tables.learners import boosting
+from seldojax.tables.learners.boosting import Booster, mean_of_forests
 from seldojax.tables.learners.forest import LEAVES_PER_WORD, MOST_LEAVES, TreeEnsemble
 from seldojax.tables.plain_state import from_plain, to_plain
 
@@ -76,7 +78,7 @@ def test_scores_are_lightgbms(objective, outputs, leaves):
     settings = {"objective": objective, "num_class": outputs, "num_leaves": leaves, "verbosity": -1}
     booster = lightgbm.train(settings, lightgbm.Dataset(x[:1000], y[:1000]), 20)
     expected = booster.predict(x, raw_score=True).reshape(-1, outputs)
-    np.testing.assert_allclose(as_forest(booster, outputs).scores(x), expected, atol=1e-12)
+    np.testing.assert_allclose(mean_of_forests([booster], outputs).scores(x), expected, atol=1e-12)
 
 
 def test_a_tree_is_fitted_with_more_leaves_than_one_word_holds():
@@ -94,6 +96,67 @@ def test_out_of_fold_scores_have_not_seen_their_rows():
     forest, scores = Booster(x, np.arange(1500) % 3).fit(x[:, 0] + noise, None, trees(leaves=32))
     assert np.corrcoef(forest.scores(x)[:, 0], noise)[0, 1] > 0.1
     assert abs(np.corrcoef(scores[:, 0], noise)[0, 1]) < 0.06
+
+
+@pytest.mark.parametrize("classes", [None, 2, 3])
+def test_cross_validation_agrees_with_lightgbms_own(classes):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(900, 4))
+    y = x[:, 0] + rng.normal(size=900)
+    y = y if classes is None else np.digitize(y, [0, 1][: classes - 1])
+    weights = rng.uniform(size=900)
+    folds = np.arange(900) % 3
+    forest, scores = Booster(x, folds).fit(y, classes, trees(leaves=4), weights)
+
+    objective = {None: "regression", 2: "binary", 3: "multiclass"}[classes]
+    outputs = 3 if classes == 3 else 1
+    settings = boosting._SETTINGS | {"objective": objective, "num_class": outputs, "num_leaves": 4}
+    splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(3)]
+    stop = [lightgbm.early_stopping(15, verbose=False)]
+    dataset = lightgbm.Dataset(x, y, weight=weights)
+    theirs = lightgbm.cv(settings, dataset, 500, splits, callbacks=stop, return_cvbooster=True)
+    validated = theirs["cvbooster"]
+    assert len(forest.outputs[0]) == round(1.2 * validated.best_iteration)
+    for booster, (_, test) in zip(validated.boosters, splits, strict=True):
+        expected = booster.predict(x[test], raw_score=True).reshape(-1, outputs)
+        np.testing.assert_allclose(scores[test], expected, atol=1e-9)
+
+
+def long_table(copies=1):
+    """Return features, the noise in a target, and units, for rows that are `copies` times each."""
+    rng = np.random.default_rng(0)
+    units = rng.permutation(np.arange(30_000) // copies)
+    return rng.normal(size=(30_000, 3))[units], rng.normal(size=30_000)[units], 2 * units
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_a_long_tables_model_has_seen_every_row_and_its_out_of_fold_scores_have_not(copies):
+    x, noise, units = long_table(copies)
+    booster = Booster(x, np.arange(30_000) % 3, None if copies == 1 else units)
+    forest, scores = booster.fit(x[:, 0] + noise, None, trees(rounds=30, leaves=64))
+    errors = forest.scores(x)[:, 0] - x[:, 0]
+    assert errors.std() < 0.25
+    for half in (slice(0, None, 2), slice(1, None, 2)):
+        assert np.corrcoef(errors[half], noise[half])[0, 1] > 0.1
+    assert abs(np.corrcoef(scores[:, 0] - x[:, 0], noise)[0, 1]) < 0.05
+
+
+@pytest.mark.parametrize("rows", [3000, 30_000])
+def test_threads_change_no_tree_and_print_nothing(rows, monkeypatch, capfd):
+    monkeypatch.setattr(boosting, "_VALUES_PER_THREAD", 1)
+    x, noise, _ = long_table()
+    y = (x[:, 0] + noise > 0) * 1
+
+    def fit(threads):
+        with threadpool_limits(threads, user_api="openmp"):
+            booster = Booster(x[:rows], np.arange(rows) % 3)
+            assert booster._threads_for(forests=1) == threads
+            return booster.fit(y[:rows], 2, trees(rounds=3, leaves=4))
+
+    (one, one_scores), (many, many_scores) = fit(1), fit(4)
+    assert one.outputs == many.outputs
+    np.testing.assert_array_equal(one_scores, many_scores)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_the_weights_of_one_forest_do_not_reach_the_next():

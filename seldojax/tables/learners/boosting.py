@@ -2,13 +2,21 @@
 
 A fit also gives each row an out-of-fold score, from trees that did not see that row. The search
 works on those, because the trees' scores for their own rows are better than new rows will get.
+
+So a forest is grown without each fold. On a short table, the model is one more forest of all the
+rows. A long table has just two folds, and the model is the mean of their two forests, which takes
+less than half the work.
 """
 
 import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from seldojax.errors import InputError
 from seldojax.tables.learners.forest import LEAVES_PER_WORD, MOST_WORDS, Tree, TreeEnsemble
@@ -29,6 +37,12 @@ _PATIENCE = 1.5
 _LEAST_PATIENCE_ROUNDS = 5
 # The final trees see more rows than those of a fold, so they can take this many times the rounds.
 _FINAL_ROUNDS_FACTOR = 1.2
+# From this many rows on, the mean of two halves' forests is as accurate as one forest of them all.
+_LEAST_ROWS_TO_AVERAGE = 30_000
+# A thread needs about this many of the features' values to gain more than it waits for the others.
+_VALUES_PER_THREAD = 2**19
+# Ctrl-C has to wait for the rounds that have been asked for.
+_MOST_ROUNDS_AT_ONCE = 15
 _SETTINGS = {
     "min_data_in_leaf": 10,
     "lambda_l2": 1.0,
@@ -36,7 +50,7 @@ _SETTINGS = {
     "use_missing": False,
     # No feature is dropped while the bins are made, since several fits share those.
     "feature_pre_filter": False,
-    # LightGBM needs both of these to give the same trees on every run.
+    # LightGBM needs both of these to give the same trees on every run, with any number of threads.
     "deterministic": True,
     "force_col_wise": True,
     "verbosity": -1,
@@ -50,16 +64,18 @@ class Booster:
     both the model's target and the estimate of each group.
     """
 
-    def __init__(self, x: np.ndarray, folds: np.ndarray) -> None:
-        """Bin the features `x`. `folds` gives the number of each row's cross-validation fold."""
+    def __init__(self, x: np.ndarray, folds: np.ndarray, units: np.ndarray | None = None) -> None:
+        """Bin the features `x`. The other arguments are as in `CandidateRows`."""
         self._lightgbm = _import_lightgbm()
         # LightGBM needs at least one column.
         self._x = x if x.shape[1] else np.zeros((len(x), 1))
-        self._dataset = self._lightgbm.Dataset(self._x, params=_SETTINGS).construct()
-        self._train_and_test_rows = [
-            (np.flatnonzero(folds != fold), np.flatnonzero(folds == fold))
-            for fold in np.unique(folds)
-        ]
+        self._cores = _usable_cores()
+        settings = _SETTINGS | {"num_threads": self._threads_for(forests=1)}
+        self._dataset = self._lightgbm.Dataset(self._x, params=settings).construct()
+        self._averages = len(x) >= _LEAST_ROWS_TO_AVERAGE
+        if self._averages:
+            folds = _halves(len(x), units)
+        self._held_out = [folds == fold for fold in np.unique(folds)]
 
     def fit(
         self,
@@ -82,7 +98,8 @@ class Booster:
             The trees, and the out-of-fold scores in an array of shape (rows, outputs).
         """
         objective, outputs = _objective_and_outputs(classes)
-        leaves = trees.leaves or _default_leaves(len(y))
+        forests_kept = len(self._held_out) if self._averages else 1
+        leaves = trees.leaves or _default_leaves(len(y) // forests_kept)
         settings = _SETTINGS | {
             "objective": objective,
             "num_class": outputs,
@@ -96,31 +113,88 @@ class Booster:
         self._dataset.set_field("weight", weights)
 
         # The trees must stay well within the size that a model file may have.
-        words_per_round = outputs * math.ceil(leaves / LEAVES_PER_WORD)
+        words_per_round = forests_kept * outputs * math.ceil(leaves / LEAVES_PER_WORD)
         most_rounds = min(trees.rounds, MOST_WORDS // 2 // words_per_round)
         patience = max(round(_PATIENCE / trees.learning_rate), _LEAST_PATIENCE_ROUNDS)
-        validated = self._lightgbm.cv(
-            settings,
-            self._dataset,
-            most_rounds,
-            self._train_and_test_rows,
-            callbacks=[self._lightgbm.early_stopping(patience, verbose=False)],
-            return_cvbooster=True,
-        )["cvbooster"]
+        forests, scores = self._cross_validate(settings, most_rounds, patience)
+        if not self._averages:
+            rounds = min(round(forests[0].best_iteration * _FINAL_ROUNDS_FACTOR), most_rounds)
+            settings["num_threads"] = self._threads_for(forests=1)
+            forests = [self._lightgbm.train(settings, self._dataset, rounds)]
+        return mean_of_forests(forests, outputs), scores.reshape(len(y), outputs)
 
-        scores = np.empty((len(y), outputs))
-        for booster, (_, test) in zip(validated.boosters, self._train_and_test_rows, strict=True):
-            scores[test] = as_forest(booster, outputs).scores(self._x[test])
-        rounds = min(round(validated.best_iteration * _FINAL_ROUNDS_FACTOR), most_rounds)
-        final = self._lightgbm.train(settings, self._dataset, rounds)
-        return as_forest(final, outputs), scores
+    def _cross_validate(
+        self, settings: dict[str, object], most_rounds: int, patience: int
+    ) -> tuple[list["lightgbm.Booster"], np.ndarray]:
+        """Grow a forest without each fold, until their mean loss on those folds stops falling.
+
+        `lightgbm.cv` does the same, but grows one forest at a time with all the threads. Those meet
+        many times for each tree, and wait long whenever another program has taken a core.
+
+        Returns:
+            The forests, with their `best_iteration`, and the out-of-fold scores at that round.
+        """
+        threads = self._threads_for(forests=len(self._held_out))
+        forests = []
+        for is_held_out in self._held_out:
+            train, test = (
+                self._dataset.subset(np.flatnonzero(mask).tolist())
+                for mask in (~is_held_out, is_held_out)
+            )
+            forest = self._lightgbm.Booster(settings | {"num_threads": threads}, train)
+            forests.append(forest.add_valid(test, "held out"))
+
+        def score_fold(forest: "lightgbm.Booster", is_held_out: np.ndarray) -> np.ndarray:
+            return forest.predict(self._x[is_held_out], raw_score=True, num_threads=threads)
+
+        def silence_thread() -> None:
+            # Each thread has a verbosity of its own, which only a call with settings can change.
+            quiet = _SETTINGS | {"num_threads": threads}
+            self._lightgbm.Dataset(np.zeros((1, 1)), params=quiet).construct()
+
+        with ThreadPoolExecutor(min(self._cores, len(forests)), initializer=silence_thread) as pool:
+            losses: list[float] = []
+            best_round = 0
+            while rounds := min(best_round + patience, most_rounds) - len(losses):
+                grow = partial(_grow, rounds=min(rounds, _MOST_ROUNDS_AT_ONCE))
+                losses.extend(np.mean(list(pool.map(grow, forests)), axis=0))
+                best_round = int(np.argmin(losses)) + 1
+            for forest in forests:
+                forest.best_iteration = best_round
+            scores = np.concatenate(list(pool.map(score_fold, forests, self._held_out)))
+        rows_by_fold = np.concatenate([np.flatnonzero(mask) for mask in self._held_out])
+        return forests, scores[rows_by_fold.argsort()]
+
+    def _threads_for(self, forests: int) -> int:
+        """Return how many threads LightGBM gets for each of this many forests that grow at once."""
+        return max(min(self._cores, self._x.size // _VALUES_PER_THREAD) // forests, 1)
 
 
-def as_forest(booster: "lightgbm.Booster", outputs: int) -> TreeEnsemble:
-    """Copy a LightGBM model's trees, up to its best round, into plain data."""
-    trees = [_as_tree(tree["tree_structure"]) for tree in booster.dump_model()["tree_info"]]
+def mean_of_forests(forests: Sequence["lightgbm.Booster"], outputs: int) -> TreeEnsemble:
+    """Copy LightGBM's trees, up to each forest's best round, into one model of their mean."""
+    trees = [
+        _as_tree(tree["tree_structure"], 1 / len(forests))
+        for forest in forests
+        for tree in forest.dump_model()["tree_info"]
+    ]
     # LightGBM lists the trees by round, and each round has one tree for each output.
     return TreeEnsemble([trees[output::outputs] for output in range(outputs)])
+
+
+def _grow(forest: "lightgbm.Booster", rounds: int) -> list[float]:
+    """Add some rounds to a forest, and return its loss on the held-out rows after each."""
+    losses = []
+    for _ in range(rounds):
+        forest.update()
+        ((_, _, loss, *_),) = forest.eval_valid()
+        losses.append(loss)
+    return losses
+
+
+def _halves(row_count: int, units: np.ndarray | None) -> np.ndarray:
+    """Return 0 or 1 for each of some rows in random order, with the same for a unit's rows."""
+    numbers = np.arange(row_count) if units is None else np.unique(units, return_inverse=True)[1]
+    return numbers % 2
 
 
 class _DumpedNode(TypedDict, total=False):
@@ -133,12 +207,12 @@ class _DumpedNode(TypedDict, total=False):
     right_child: "_DumpedNode"
 
 
-def _as_tree(node: _DumpedNode) -> Tree:
-    """Convert a node of LightGBM's, and all that lies below it."""
+def _as_tree(node: _DumpedNode, factor: float) -> Tree:
+    """Convert a node of LightGBM's and all that lies below it, with its values times `factor`."""
     if "leaf_value" in node:
-        return node["leaf_value"]
-    left = _as_tree(node["left_child"])
-    right = _as_tree(node["right_child"])
+        return factor * node["leaf_value"]
+    left = _as_tree(node["left_child"], factor)
+    right = _as_tree(node["right_child"], factor)
     return [node["split_feature"], node["threshold"], left, right]
 
 
@@ -154,6 +228,12 @@ def _objective_and_outputs(classes: int | None) -> tuple[str, int]:
 def _default_leaves(rows: int) -> int:
     """Choose the number of leaves in a tree from the number of rows."""
     return min(max(rows // _ROWS_PER_LEAF, _LEAST_DEFAULT_LEAVES), _MOST_DEFAULT_LEAVES)
+
+
+def _usable_cores() -> int:
+    """Return OpenMP's limit on threads, which OMP_NUM_THREADS, joblib and sweeps may have set."""
+    libraries = ThreadpoolController().select(user_api="openmp").info()
+    return min((library["num_threads"] for library in libraries), default=1)
 
 
 def _import_lightgbm() -> ModuleType:

@@ -292,7 +292,7 @@ class CandidateRows:
         """Return the features as LightGBM bins them, which a fit's trees all share."""
         from seldojax.tables.learners.boosting import Booster
 
-        return Booster(self.x, self.folds)
+        return Booster(self.x, self.folds, self.units)
 
 
 class ParametricModel(Learner):
