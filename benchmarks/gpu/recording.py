@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import jax
 import numpy as np
-from jax.stages import Lowered, Traced
+from jax.stages import Compiled, Lowered, Traced
 from jaxtyping import PyTree
 
 from gpu.loops import NamedLoops, Place
@@ -73,7 +73,7 @@ class Recording:
         patch.object(Workers, "compile", compile_named).start()
 
 
-class Program:
+class Program(Compiled):
     """A `Program` stands in for a compiled program, and counts its calls and its loops' turns."""
 
     def __init__(self, name: str, traced: Traced, recording: Recording) -> None:
@@ -104,7 +104,7 @@ class Program:
 
     def compiled_for(
         self, device: jax.Device, *, counting: bool = False
-    ) -> tuple[jax.stages.Compiled, list[Place]]:
+    ) -> tuple[Compiled, list[Place]]:
         """Return the program as compiled for a device, and the places of its loops by number."""
         places: list[Place] = []
 
@@ -126,7 +126,7 @@ class Program:
             return self._recording.compile(lowered), places
 
     @cached_property
-    def _on_cpu(self) -> tuple[jax.stages.Compiled, list[Place]]:
+    def _on_cpu(self) -> tuple[Compiled, list[Place]]:
         """Return the program that counts turns, and the places of its loops."""
         return self.compiled_for(jax.devices()[0], counting=True)
 
