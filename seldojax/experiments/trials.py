@@ -98,7 +98,8 @@ def block_width(plan: Plan, workers: Workers) -> int:
     devices = len(workers.devices)
     fitting_in_memory = max(1, workers.bytes_each // _bytes_per_trial(plan))
     most = min(fitting_in_memory, _MOST_TRIALS_ON_CPU if workers.on_cpu else _MOST_TRIALS_ON_GPU)
-    lanes = min(_LANES, most)
+    # Trials that fit a learner run one at a time, so they have no registers to fill.
+    lanes = min(_LANES, most) if plan.problem.learn is None else 1
     wanted = settings.block_size / devices if settings.block_size else most // lanes * lanes
     even_share = settings.trials / (workers.places if workers.on_cpu else devices)
     return devices * lanes * math.ceil(min(wanted, even_share) / lanes)
