@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from datetime import UTC, date, datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -20,12 +21,19 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
+from threadpoolctl import threadpool_limits
 
 import seldojax as sj
 from seldojax._version import __version__
 from seldojax.cli import app
+from seldojax.compiling import programs
+from seldojax.compiling.lru import LRUCache
+from seldojax.experiments.plan import make_plan
+from seldojax.experiments.refitting import ROW
+from seldojax.experiments.settings import read_settings
+from seldojax.experiments.trials import block_width
 from seldojax.io.marked import checksum
-from seldojax.models import scores, trees
+from seldojax.models import Trees, scores, trees
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -313,3 +321,43 @@ def test_a_column_of_scores_that_a_frame_lacks_is_named(function):
     table = X.assign(y=LABEL)
     with pytest.raises(sj.InputError, match="Did you mean 'income'"):
         function(table, "PR <= {limit}", task="classification", target="y", model=scores("incme"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("monotone", [None, {"income": 1}])
+@pytest.mark.parametrize("fit", [classify, regress])
+def test_a_long_tables_search_compiles_once_and_before_its_trees_grow(fit, monotone, monkeypatch):
+    monkeypatch.setenv("SELDOJAX_CACHE", "off")
+    monkeypatch.setattr(programs, "_programs", LRUCache(99))
+    events = []
+    lower = programs.lower
+    family = Trees.family
+    monkeypatch.setattr(programs, "lower", lambda f, x: events.append(f.__name__) or lower(f, x))
+    monkeypatch.setattr(Trees, "family", lambda *args: events.append("trees") or family(*args))
+    x, label, amount, sex = bent(0, 30_000)
+    fitted = fit(x, label if fit is classify else amount, sex, model="trees", monotone=monotone)
+    assert fitted.found_
+    before, after = events[: events.index("trees")], events[events.index("trees") :]
+    assert any("select" in name for name in before)
+    assert not any("select" in name for name in after)
+
+
+@pytest.mark.slow
+def test_a_sweep_shares_few_trials_among_the_cores_and_gives_each_one_thread(monkeypatch):
+    seen = []
+    family = Trees.family
+
+    def note_threads(learner, rows):
+        seen.append(rows.booster._cores)
+        return family(learner, rows)
+
+    monkeypatch.setattr(Trees, "family", note_threads)
+    table = X.assign(y=LABEL, sex=SEX)
+    problem = sj.table_problem(table, PARITY, task="classification", target="y", model="trees")
+    plan = make_plan(read_settings(problem, [500], trials=6, methods="default"))
+    two_cores = SimpleNamespace(on_cpu=True, devices=[0], places=2, bytes_each=2**27)
+    assert block_width(plan, two_cores) == 3
+    seen.clear()
+    with threadpool_limits(2, user_api="openmp"):
+        problem.learn.unconstrained({ROW: np.arange(500)})
+    assert seen == [1]
