@@ -29,10 +29,9 @@ Output = TypeVar("Output")
 
 # The numbers below trade memory against keeping the processors busy, and each is a judgement.
 
-# On a CPU, the working arrays of all the threads together get 512 MiB. One thread gets at most a
-# quarter, so that blocks have the same width on machines with up to four cores.
-_CPU_BYTES = 2**29
-_LEAST_CPU_SHARES = 4
+# On a CPU, the working arrays of each thread get 128 MiB, however many threads there are. Blocks
+# then round alike on every machine, so a cluster gives the same trials as a laptop.
+_CPU_BYTES_EACH = 2**27
 _MOST_THREADS = 16
 # On a GPU, one thread prepares a block while the other's runs. The counts of memory are rough, so
 # the threads together plan for a quarter of it.
@@ -93,7 +92,7 @@ class Workers:
     def bytes_each(self) -> int:
         """Return the memory that one thread's program may use on each device."""
         if self.on_cpu:
-            return _CPU_BYTES // max(self.places, _LEAST_CPU_SHARES)
+            return _CPU_BYTES_EACH
         smallest = min(map(_memory_of, self.devices))
         return smallest // (_GPU_HEADROOM * self.threads)
 
