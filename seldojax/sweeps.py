@@ -188,9 +188,15 @@ def _figure_labels(plan: Plan) -> FigureLabels:
 
 def _write_tables(folder: Path, trials: "pd.DataFrame", summary: "pd.DataFrame") -> None:
     """Write the table of trials and its summary into the folder."""
+    # Only these columns have few values. A dictionary of the others would take most of the time.
+    labels = [*trials.columns[: trials.columns.get_loc("trial")], "status"]
     with writing(folder / TRIALS) as temporary:
         trials.to_parquet(
-            temporary, index=False, row_group_size=_ROWS_PER_PARQUET_GROUP, write_page_checksum=True
+            temporary,
+            index=False,
+            row_group_size=_ROWS_PER_PARQUET_GROUP,
+            use_dictionary=labels,
+            write_page_checksum=True,
         )
     with writing(folder / SUMMARY) as temporary:
         summary.to_csv(temporary, index=False)
