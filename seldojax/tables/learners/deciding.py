@@ -1,5 +1,7 @@
 """This module describes a table's classifier to the search in `algorithm.decisions`."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -10,7 +12,7 @@ from jaxtyping import Array
 from seldojax.algorithm.decisions.classifier import Classifier, cost_biases
 from seldojax.algorithm.decisions.search import DecisionSearch
 from seldojax.constraints.conditions import is_among
-from seldojax.data.rows import Data, take_rows
+from seldojax.data.rows import Data, RowFn, take_rows
 from seldojax.data.task import Task
 from seldojax.data.theta import Layout, Theta, flatten
 from seldojax.safety.spec import flat_l2
@@ -37,8 +39,8 @@ def as_classifier(family: SearchSpace, data: Data) -> Classifier:
         family.task, family.width, family.for_score, family.for_groups
     )
     return Classifier(
-        read_inputs=Replay.of(trace_precisely(partial(_read_inputs, family), family.init, row)),
-        read_target=Replay.of(trace_precisely(partial(_read_target, family.task), (), row)),
+        read_inputs=_RowReader.of(partial(_read_inputs, family), family.init, row),
+        read_target=_RowReader.of(partial(_read_target, family.task), (), row),
         costs=np.asarray(family.costs, np.float32),
         l2=np.asarray(flat_l2(family.l2, family.init), np.float32),
         signs=None if family.signs is None else flatten(family.signs),
@@ -46,6 +48,36 @@ def as_classifier(family: SearchSpace, data: Data) -> Classifier:
         for_groups=for_groups,
         layout=Layout.of(family.init),
     )
+
+
+@partial(
+    jax.tree_util.register_dataclass, data_fields=["replay"], meta_fields=[], drop_fields=["source"]
+)
+@dataclass(frozen=True, eq=False)
+class _RowReader:
+    """A `_RowReader` is a traced function of (theta, row) that can be sent to a cluster's workers.
+
+    Attributes:
+        replay: the traced function.
+        source: the arguments of `of`. Passing into a program drops them.
+    """
+
+    replay: Replay
+    source: tuple[RowFn, Theta, Data] | None = None
+
+    @classmethod
+    def of(cls, read: RowFn, theta: Theta, row: Data) -> "_RowReader":
+        """Trace a function for arguments of these shapes."""
+        return cls(Replay.of(trace_precisely(read, theta, row)), (read, theta, row))
+
+    def __call__(self, *arguments: Theta | Data) -> Array:
+        """Run the traced function on one row. A theta that has no leaves may be left out."""
+        return self.replay(*arguments)
+
+    def __reduce__(self) -> tuple[Callable[..., "_RowReader"], tuple[RowFn, Theta, Data]]:
+        """Have the function traced again when it is unpickled, since a jaxpr cannot be pickled."""
+        assert self.source is not None
+        return _RowReader.of, self.source
 
 
 def _read_inputs(family: SearchSpace, theta: Theta, row: Data) -> Array:
