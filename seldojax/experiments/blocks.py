@@ -102,6 +102,14 @@ def pieces(spans: Iterable[range], most: int) -> Iterator[range]:
             yield span[start : start + most]
 
 
+def joined(blocks: Sequence[Block]) -> Block:
+    """Return one block that holds these, whose trials must follow on from one another."""
+    trials = range(blocks[0].trials.start, blocks[-1].trials.stop)
+    parts = [block.arrays() for block in blocks]
+    arrays = {name: np.concatenate([part[name] for part in parts], axis=3) for name in ARRAYS}
+    return Block(trials, **arrays, scored=all(block.scored for block in blocks))
+
+
 def batches(blocks: Iterable[Block], least_runs: int) -> Iterator[list[Block]]:
     """Group blocks to be scored together. Each group but the last has at least this many runs."""
     batch: list[Block] = []

@@ -1,38 +1,26 @@
-"""This module runs a sweep's blocks on a Dask cluster.
+"""This module runs a sweep's blocks on a Dask cluster, whose workers run `cluster_tasks`.
 
-Each task carries all that it needs and only the client writes files, so the workers need no shared
-disk. The first half of the module runs on the client, and the second half on the workers.
+One client serves every worker, so it does as little as it can. A task runs many blocks and scores
+them, and the client only hands out ranges of trials and stores what comes back.
 """
 
 import asyncio
 import os
-import pickle
-import sys
-import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
-from itertools import islice
-from types import ModuleType
+from queue import Empty, SimpleQueue
 from typing import Generic, NamedTuple, TypeVar
 
-import jax
-
-from seldojax._version import __version__
 from seldojax.errors import InputError, positive_number, printable
-from seldojax.experiments.blocks import Block, Means, Thetas, pieces, thetas_of
-from seldojax.experiments.evaluation import TruthScorer
-from seldojax.experiments.plan import Plan, jax_settings, make_plan
-from seldojax.experiments.revisions import REVISIONS
+from seldojax.experiments.blocks import Block, Means, thetas_of
+from seldojax.experiments.evaluation import runs_at_once
+from seldojax.experiments.plan import Plan
 from seldojax.experiments.runner import Batch
-from seldojax.experiments.trials import Trials, block_width
-from seldojax.experiments.workers import Workers
-from seldojax.tracing.fingerprint import is_own_file
 
 try:
-    import cloudpickle
     import dask
     import distributed
 except ModuleNotFoundError as error:
@@ -40,32 +28,72 @@ except ModuleNotFoundError as error:
         "A scheduler needs Dask. Install seldojax with its `cluster` extra."
     ) from error
 
+from seldojax.experiments.cluster_tasks import Reply, choose_width, pack, run_trials, score_thetas
+
 Answer = TypeVar("Answer")
 Tag = TypeVar("Tag")
 
 # The numbers below are judgements.
 
-# Each thread in the cluster has this many tasks queued. That keeps it busy, and spares the
-# scheduler a long sweep's whole list.
-_TASKS_AHEAD = 4
+# Each thread in the cluster has this many tasks, of which one runs. That keeps it busy, and spares
+# the scheduler a long sweep's whole list.
+_TASKS_PER_THREAD = 2
+# A task starts no further block after this long. Longer tasks would leave the client less to do,
+# and shorter ones would lose less with their worker.
+_TASK_SECONDS = 20
 # A cluster with no workers gets this long for one to join, unless the variable says otherwise.
 _WAIT_VARIABLE = "SELDOJAX_WORKER_WAIT"
 _DEFAULT_WAIT_SECONDS = 300
-# While it waits for an answer, the client checks this often that workers are left.
+# The client asks this often which workers the cluster has.
 _POLL_SECONDS = 1
-# A worker keeps the programs of this many sweeps, so that two can share a cluster.
-_EXPERIMENTS_KEPT = 2
 
 _KEPT = "If the sweep has a folder, its finished trials are kept, and running again does the rest."
-# A worker's threads take turns to prepare an experiment, so that it is compiled only once.
-_PREPARING = threading.Lock()
 
 
-class _Reply(NamedTuple, Generic[Answer]):
-    """A `_Reply` is a task's `answer`, with a description of the `devices` that computed it."""
+class _Task(NamedTuple, Generic[Tag]):
+    """A `_Task` is one call on a worker.
 
-    devices: str
-    answer: Answer
+    Attributes:
+        tag: says what the call is for, and stays on the client.
+        arguments: the call's arguments, after the packed experiment.
+        is_second_try: whether Dask has given it up once already.
+    """
+
+    tag: Tag
+    arguments: Sequence[object]
+    is_second_try: bool = False
+
+
+class _WaitingTrials:
+    """`_WaitingTrials` cuts the trials that no task has yet into ranges for tasks."""
+
+    def __init__(self, plan: Plan, spans: Sequence[range], width: int) -> None:
+        """Take the missing trials, and the number of trials in a block."""
+        self._spans = deque(spans)
+        self._width = width
+        self._unfinished = sum(map(len, spans))
+        runs_per_trial = len(plan.names) * len(plan.points) * len(plan.sizes)
+        self._scored_at_once = runs_at_once(plan) // runs_per_trial
+
+    def take(self, tasks: int) -> _Task[range] | None:
+        """Return one of this many tasks that are to share the work, or None if no trial waits.
+
+        It gets a whole number of blocks, so that they are the blocks of a run on one machine.
+        """
+        if not self._spans:
+            return None
+        most = min(self._scored_at_once, self._unfinished // tasks)
+        count = self._width * max(1, most // self._width)
+        span = self._spans.popleft()
+        if len(span) > count:
+            self._spans.appendleft(span[count:])
+        return _Task(span[:count], (span[:count], _TASK_SECONDS))
+
+    def finish(self, given: range, done: range) -> None:
+        """Note that a task has done the first of its trials, and take back any others."""
+        self._unfinished -= len(done)
+        if len(done) < len(given):
+            self._spans.appendleft(given[len(done) :])
 
 
 class Cluster:
@@ -81,8 +109,14 @@ class Cluster:
         self._wait_seconds = _read_wait_seconds()
         self._owns_client = isinstance(scheduler, str)
         self._client = _connect(scheduler)
+        self._packed: distributed.Future | None = None
         # This maps each reply that is being fetched to the Dask task that computes it.
-        self._running: dict[Future[_Reply], distributed.Future] = {}
+        self._running: dict[Future[Reply], distributed.Future] = {}
+        self._arrived: SimpleQueue[Future[Reply]] = SimpleQueue()
+        # This is the number of threads of each worker, by its address, as of the last poll.
+        self._threads: dict[str, int] = {}
+        self._next_poll = time.monotonic()
+        self._deadline_for_a_worker: float | None = None
 
     @property
     def machines(self) -> int:
@@ -90,12 +124,14 @@ class Cluster:
 
     def run(self, spans: Sequence[range]) -> Iterator[Block]:
         # Only a worker knows its memory, so one is asked how wide a block should be.
-        ((_, width),) = self._map(_choose_width, [(None, ())])
-        tasks = ((None, (span.start, span.stop)) for span in pieces(spans, width))
-        return (block for _, blocks in self._map(_run_trials, tasks) for block in blocks)
+        question = iter([_Task(None, ())])
+        ((_, width),) = self._map(choose_width, lambda: next(question, None))
+        return self._run_trials(_WaitingTrials(self._plan, spans, width))
 
     def score(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Means]]:
-        return self._map(_score_thetas, ((batch, thetas_of(batch)) for batch in batches))
+        # The workers score what they run, so these blocks were stored by a run on one machine.
+        tasks = (_Task(batch, thetas_of(batch)) for batch in batches)
+        return self._map(score_thetas, lambda: next(tasks, None))
 
     def close(self) -> None:
         for reply in self._running:
@@ -105,79 +141,119 @@ class Cluster:
         elif self._client.status == "running":
             self._client.cancel(list(self._running.values()))
 
-    @cached_property
+    def _run_trials(self, waiting: _WaitingTrials) -> Iterator[Block]:
+        """Yield scored blocks until they cover the trials that wait."""
+        for given, block in self._map(run_trials, lambda: waiting.take(self._most_tasks)):
+            waiting.finish(given, block.trials)
+            yield block
+
+    @property
+    def _most_tasks(self) -> int:
+        """Return how many tasks the cluster is given at once."""
+        return _TASKS_PER_THREAD * max(1, sum(self._threads.values()))
+
     def _experiment(self) -> distributed.Future:
-        """Send the packed experiment to the cluster once, for every task to refer to.
+        """Return the packed experiment on the cluster, for every task to refer to.
 
         It is sent as a task, which the scheduler holds. If it were scattered to the workers as
-        data, it could be lost with them.
+        data, it could be lost with them. It is sent again only if Dask has given that task up.
         """
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            return self._client.submit(bytes, _pack(self._plan), pure=False)
+        if self._packed is None or self._packed.status == "error":
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+                self._packed = self._client.submit(bytes, pack(self._plan), pure=False)
+        return self._packed
 
     def _map(
-        self, fn: Callable[..., _Reply[Answer]], tasks: Iterable[tuple[Tag, Sequence[object]]]
+        self, fn: Callable[..., Reply[Answer]], next_task: Callable[[], _Task[Tag] | None]
     ) -> Iterator[tuple[Tag, Answer]]:
-        """Run `fn(experiment, *arguments)` for each (tag, arguments), and yield (tag, answer).
+        """Run `fn` for each task, and yield its tag and its answer as they finish.
 
-        The answers come as they finish. A tag stays on the client.
+        `next_task` is asked whenever the cluster has room, even after it has returned None.
+
+        Dask gives a task up once several workers have died with it. That also befalls a sound task
+        when many workers are cancelled together, since Dask moves it from one of them to the next.
+        So such a task gets a second try, once no more workers are leaving.
         """
-        waiting = iter(tasks)
-        tags: dict[Future[_Reply], Tag] = {}
+        tasks: dict[Future[Reply], _Task[Tag]] = {}
+        given_up: list[_Task[Tag]] = []
         while True:
-            room = _TASKS_AHEAD * max(1, sum(self._threads_of_workers())) - len(self._running)
-            for tag, arguments in islice(waiting, max(0, room)):
-                tags[self._submit(fn, arguments)] = tag
-            if not self._running:
+            if time.monotonic() >= self._next_poll:
+                earlier_workers = self._threads.keys()
+                self._poll_workers()
+                while given_up and earlier_workers <= self._threads.keys():
+                    second_try = given_up.pop()._replace(is_second_try=True)
+                    tasks[self._submit(fn, second_try.arguments)] = second_try
+            while len(tasks) + len(given_up) < self._most_tasks and (task := next_task()):
+                tasks[self._submit(fn, task.arguments)] = task
+            if not tasks and not given_up:
                 return
             # Failures come last, so that the answers which arrived with them are stored.
             for finished in sorted(self._wait_for_replies(), key=_has_failed):
                 del self._running[finished]
-                reply = _result_of(finished)
-                if reply.devices not in self.devices:
-                    self.devices.append(reply.devices)
-                    self._log(f"Using {printable(reply.devices)}")
-                yield tags.pop(finished), reply.answer
+                task = tasks.pop(finished)
+                if _lost_its_workers(finished) and not task.is_second_try:
+                    given_up.append(task)
+                else:
+                    yield task.tag, self._answer_of(_result_of(finished))
 
-    def _submit(self, fn: Callable[..., _Reply], arguments: Sequence[object]) -> Future[_Reply]:
+    def _answer_of(self, reply: Reply[Answer]) -> Answer:
+        """Return a reply's answer, and announce its worker if that is new."""
+        if reply.devices not in self.devices:
+            self.devices.append(reply.devices)
+            self._log(f"Using {printable(reply.devices)}")
+        return reply.answer
+
+    def _submit(self, fn: Callable[..., Reply], arguments: Sequence[object]) -> Future[Reply]:
         """Submit one task, and fetch its reply in the background."""
         with self._explaining_lost_connection():
-            task = self._client.submit(fn, self._experiment, *arguments, pure=False)
+            task = self._client.submit(fn, self._experiment(), *arguments, pure=False)
 
         # `task.result()` would block for ever if the last worker left with the answer.
-        async def fetch() -> _Reply:
+        async def fetch() -> Reply:
             return await task
 
         # Dask declares Tornado's abstract loop, but always has the one that wraps asyncio's.
         loop = self._client.loop.asyncio_loop  # type: ignore[union-attr]
         reply = asyncio.run_coroutine_threadsafe(fetch(), loop)
         self._running[reply] = task
+        reply.add_done_callback(self._arrived.put)
         return reply
 
-    def _wait_for_replies(self) -> set[Future[_Reply]]:
-        """Return at least one finished reply, or raise an error if no worker is there for long."""
-        deadline = None
-        limit = f"{self._wait_seconds:g} s"
-        while True:
-            finished = wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done
-            if finished:
-                return finished
-            if self._threads_of_workers():
-                deadline = None
-            elif deadline is None:
-                deadline = time.monotonic() + self._wait_seconds
-                state = "All Dask workers have left" if self.devices else "Dask has no workers"
-                self._log(f"{state}. Waiting up to {limit} for one to join")
-            elif time.monotonic() >= deadline:
-                raise InputError(
-                    f"The Dask cluster has had no workers for {limit}. Start some, or set"
-                    f" {_WAIT_VARIABLE} to more seconds. {_KEPT}"
-                )
+    def _wait_for_replies(self) -> list[Future[Reply]]:
+        """Return the replies that have arrived. If there are none, wait until the next poll."""
+        try:
+            first = self._arrived.get(timeout=max(0, self._next_poll - time.monotonic()))
+        except Empty:
+            self._require_workers()
+            return []
+        return [first, *(self._arrived.get() for _ in range(self._arrived.qsize()))]
 
-    def _threads_of_workers(self) -> list[int]:
+    def _poll_workers(self) -> None:
+        """Learn which workers the cluster has now."""
+        self._threads = self._threads_of_workers()
+        self._next_poll = time.monotonic() + _POLL_SECONDS
+        if self._threads:
+            self._deadline_for_a_worker = None
+
+    def _require_workers(self) -> None:
+        """Say so if the cluster has no workers, and raise an error if that lasts too long."""
+        if self._threads:
+            return
+        limit = f"{self._wait_seconds:g} s"
+        if self._deadline_for_a_worker is None:
+            self._deadline_for_a_worker = time.monotonic() + self._wait_seconds
+            state = "All Dask workers have left" if self.devices else "Dask has no workers"
+            self._log(f"{state}. Waiting up to {limit} for one to join")
+        elif time.monotonic() >= self._deadline_for_a_worker:
+            raise InputError(
+                f"The Dask cluster has had no workers for {limit}. Start some, or set"
+                f" {_WAIT_VARIABLE} to more seconds. {_KEPT}"
+            )
+
+    def _threads_of_workers(self) -> dict[str, int]:
         """Return the number of threads of each worker that is in the cluster now."""
         with self._explaining_lost_connection():
-            return list(self._client.nthreads().values())
+            return self._client.nthreads()
 
     @contextmanager
     def _explaining_lost_connection(self) -> Iterator[None]:
@@ -213,12 +289,17 @@ def _connect(scheduler: object) -> distributed.Client:
         ) from error
 
 
-def _has_failed(finished: Future[_Reply]) -> bool:
+def _has_failed(finished: Future[Reply]) -> bool:
     """Return whether a task was cancelled or raised an error."""
     return finished.cancelled() or finished.exception() is not None
 
 
-def _result_of(finished: Future[_Reply]) -> _Reply:
+def _lost_its_workers(finished: Future[Reply]) -> bool:
+    """Return whether Dask gave a task up because the workers that had it died."""
+    return not finished.cancelled() and isinstance(finished.exception(), distributed.KilledWorker)
+
+
+def _result_of(finished: Future[Reply]) -> Reply:
     """Return a task's reply, or raise its error. The cluster's own failures are explained."""
     try:
         return finished.result()
@@ -232,105 +313,3 @@ def _result_of(finished: Future[_Reply]) -> _Reply:
         raise InputError(
             f"The Dask scheduler stopped, or it cancelled the sweep's tasks. {_KEPT}"
         ) from None
-
-
-def _environment() -> dict[str, object]:
-    """Return what must be the same on the client and a worker, for their results to agree."""
-    versions = {"seldojax": __version__, "method revisions": REVISIONS, "jax": jax.__version__}
-    return {**versions, **jax_settings()}
-
-
-def _pack(plan: Plan) -> bytes:
-    """Pickle the settings with the code of the user's own modules, which workers may not have.
-
-    The settings are pickled apart, so that a worker can check its environment before loading them.
-    """
-    modules = _unregistered_own_modules()
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        return pickle.dumps((_environment(), cloudpickle.dumps(plan.settings)))
-    except (TypeError, pickle.PicklingError) as error:
-        raise InputError(f"The problem cannot be sent to Dask's workers: {error}") from error
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def _unregistered_own_modules() -> list[ModuleType]:
-    """Return the user's loaded modules that cloudpickle would pickle only by their names."""
-    registered = cloudpickle.list_registry_pickle_by_value()
-    # `sys.modules` may hold aliases, objects that are no modules, and modules without a file.
-    return [
-        module
-        for name, module in list(sys.modules.items())
-        if getattr(module, "__name__", None) == name
-        and name not in registered
-        and is_own_file(getattr(module, "__file__", None))
-    ]
-
-
-class _WorkerExperiment:
-    """A `_WorkerExperiment` is a sweep on a Dask worker, which compiles it once for all its tasks.
-
-    Attributes:
-        x64: whether the client has 64-bit numbers enabled.
-        plan, workers, scorer: the worker's own, made from the client's settings.
-        devices: a description of the worker's hardware, with its address.
-    """
-
-    def __init__(self, packed: bytes) -> None:
-        """Check that this worker would give the client's results, and make the plan."""
-        environment, pickled_settings = pickle.loads(packed)
-        worker = distributed.get_worker()
-        self.x64 = environment["jax_enable_x64"]
-        with jax.enable_x64(self.x64):
-            for name, value in _environment().items():
-                if value != environment[name]:
-                    raise InputError(
-                        f"The worker {worker.address} has {name} {value}, but the client has"
-                        f" {environment[name]}. They could give different results."
-                    )
-            self.plan = make_plan(pickle.loads(pickled_settings))
-            self.workers = Workers(cores=worker.state.nthreads)
-            self.scorer = TruthScorer(self.plan, self.workers)
-        self.devices = f"{self.workers.describe()} at {worker.address}"
-
-    @cached_property
-    def trials(self) -> Trials:
-        """Compile the trials' programs. A worker that only scores never needs them."""
-        with jax.enable_x64(self.x64):
-            trials = Trials(self.plan, self.workers)
-            self.workers.finish_compiling()
-        return trials
-
-
-_cached_experiment = lru_cache(maxsize=_EXPERIMENTS_KEPT)(_WorkerExperiment)
-
-
-def _unpack(packed: bytes) -> _WorkerExperiment:
-    """Return the experiment on this worker, which the first of its tasks prepares."""
-    with _PREPARING:
-        return _cached_experiment(packed)
-
-
-def _choose_width(packed: bytes) -> _Reply[int]:
-    """Return the width of a block that suits this worker."""
-    experiment = _unpack(packed)
-    return _Reply(experiment.devices, block_width(experiment.plan, experiment.workers))
-
-
-def _run_trials(packed: bytes, start: int, stop: int) -> _Reply[list[Block]]:
-    """Run a range of trials, in several blocks if this worker has less memory than another."""
-    experiment = _unpack(packed)
-    with _PREPARING:
-        trials = experiment.trials
-    spans = pieces([range(start, stop)], trials.width)
-    return _Reply(experiment.devices, list(experiment.workers.map(trials.run, spans)))
-
-
-def _score_thetas(packed: bytes, *groups: Thetas) -> _Reply[Means]:
-    """Score each method's solutions on the truth."""
-    experiment = _unpack(packed)
-    with jax.enable_x64(experiment.x64):
-        return _Reply(experiment.devices, experiment.scorer.means(groups))

@@ -1,6 +1,7 @@
 """These tests check that several devices and a Dask cluster give the same trials as one CPU."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -149,8 +150,14 @@ def test_a_task_that_kills_its_workers_is_explained(cluster):
     cluster.client.run_on_scheduler(
         lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 0)
     )
+
+    def crash(data):
+        np.asarray(data[0])  # This fails on a tracer, so only a trial gets further.
+        os._exit(1)
+
+    crashing = replace(PROBLEM, baselines={"crash": crash})
     with pytest.raises(sj.InputError, match=r"died, the last at tcp://127\.0\.0\.1.*memory"):
-        sweep(scheduler=cluster.client)
+        sweep(crashing, trials=1, scheduler=cluster.client)
 
 
 @pytest.mark.slow
