@@ -51,7 +51,8 @@ class HostEvaluator(Evaluator):
         cost = np.asarray(ladder.scores.cost)
         evidence = examine_as_needed(examine_rung, reverse, cost, reported=int(ladder.likeliest))
         # The conclusion reads no parameters. Without them, models of any size share one program.
-        return conclude(spec, ladder._replace(rungs=points[:, :0]), evidence, split.rows)
+        without_points = ladder._replace(rungs=points[:, :0])
+        return conclude(spec.without_functions(), without_points, evidence, split.rows)
 
 
 def examine_values(

@@ -20,13 +20,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seldojax.algorithm.ladder import Ladder
 from seldojax.algorithm.predicted_bounds import estimates
 from seldojax.compiling.programs import compiled
-from seldojax.data.arrays import AnyArray, pick
+from seldojax.data.arrays import AnyArray
+from seldojax.data.loops import map_in_batches
 from seldojax.data.rows import take_rows
 from seldojax.numerics.student_t import rough_z_critical
 from seldojax.safety.fixed_sequence import certified_rung, share_deltas
@@ -50,6 +50,8 @@ _LIKELY = 3.0
 _BOLD_SHARES = (0.03, 0.5, 0.0)
 # Numbers of standard errors that differ by less than this count as equal, despite rounding.
 _ROUNDING = 1e-3
+# The tests of about this many inequalities are simulated at a time. More would need more memory.
+_INEQUALITIES_AT_ONCE = 256
 
 
 class Simulated(NamedTuple):
@@ -97,14 +99,15 @@ def choose_ladder(
 
     # One inequality is always tested from one end.
     shares = _BOLD_SHARES if len(spec.offsets) > 1 else (0.0,)
+    at_once = _INEQUALITIES_AT_ONCE // len(spec.offsets)
 
     def plan_and_simulate(of_path: Score) -> tuple[_Plan, Simulated]:
         errors = _simulated_errors(spec, of_path, _DRAWS, _STRETCH if heavy_tails else 0)
         plan_with = partial(_plan, _clearance(of_path, errors))
         plans = jax.vmap(plan_with)(jnp.asarray(shares, of_path.cost.dtype))
-        return plans, lax.map(partial(_test, spec, of_path, errors), plans)
+        return plans, map_in_batches(partial(_test, spec, of_path, errors), plans, at_once)
 
-    plans, tests = lax.map(plan_and_simulate, scores)
+    plans, tests = map_in_batches(plan_and_simulate, scores, at_once // len(shares))
     costs = jnp.take_along_axis(scores.cost[:, None], tests.rungs, axis=2)
     least = jnp.where(tests.found, costs, jnp.inf).min()
     most = jnp.where(tests.found, costs, -jnp.inf).max()
@@ -142,11 +145,18 @@ def _simulated_errors(
     """
     mean = scores.measured.mean
     shared = spec.shared
-    sources = range(mean.shape[1]) if shared is None else shared.source_of[1:]
-    normal = _normal_draws(count, max(sources) + 1)
-    draws = pick(normal * (1 + stretch * normal**2), sources).astype(mean.dtype)
-    if shared is not None:  # Terms that share a source move together, up to their signs.
-        draws = draws * jnp.sign(shared.scale[1:]).astype(mean.dtype)
+    normal = _normal_draws(count, mean.shape[1] + 1)
+    draws = (normal * (1 + stretch * normal**2)).astype(mean.dtype)
+    if shared is None:
+        draws = draws[:, :-1]
+    else:  # Terms that share a core move together, up to their signs.
+        signs = jnp.sign(shared.scale[1:]).astype(mean.dtype)
+        draws = jnp.asarray(draws)[:, shared.cores[1:]] * signs
+    if all(check.joint for check in spec.checks.forms) and not spec.divisors:
+        # The inequalities are linear. A rung whose noise is not finite is not usable either.
+        noise = jnp.nan_to_num(scores.noise, posinf=0)
+        weights = jnp.asarray(spec.weights, mean.dtype)
+        return (weights[None] * noise[:, None]) @ draws.T
     of_rungs = jax.vmap(partial(estimates, spec))
     return jax.vmap(lambda draw: of_rungs(mean + draw * scores.noise) - of_rungs(mean), 0, 2)(draws)
 
@@ -223,5 +233,5 @@ def _test(
     is_used = plan.places == jnp.arange(len(plan.places))
     passes = (bounds <= 0) | ~is_used[:, None, None]
     cost = jnp.where(is_used, scores.cost, jnp.inf)
-    rungs, found = jax.vmap(certified_rung, (2, None, None))(passes, plan.reverse, cost)
+    rungs, found = certified_rung(passes, plan.reverse, cost)
     return Simulated(rungs, found & is_used[rungs])

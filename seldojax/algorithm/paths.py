@@ -95,7 +95,7 @@ def ladder_along_paths(
         safest_scores = take_rows(found.scores, anchors.indices[-1])
         distrusted = bias.distrusts_search(found, corners[0], corners[-1], safest_scores)
         scores = _only_last_path_if(scores, len(weights), distrusted)
-    ladder = to_host(_choose(spec, weights, scores))
+    ladder = to_host(_choose(spec.without_functions(), weights, scores))
     return ladder._replace(rungs=points_at(ladder.rungs), anchors=anchors.indices[::-1])
 
 

@@ -19,7 +19,7 @@ from seldojax.algorithm.paths import ladder_along_paths
 from seldojax.algorithm.predicted_bounds import estimates, make_score, needs_skewness
 from seldojax.compiling.alike import Stacked, map_alike, positions_by_key
 from seldojax.compiling.programs import compiled
-from seldojax.data.arrays import IntScalar, pick
+from seldojax.data.arrays import IntScalar, is_traced, pick
 from seldojax.data.rows import Data, Rows, count_rows, take_rows
 from seldojax.data.theta import Theta
 from seldojax.numerics.moments import Moments, moments, moments_and_skewness, read_chunk
@@ -38,6 +38,9 @@ _PROBE_ROWS_PER_PARAMETER = 4
 _MINIBATCH_PROBE_ROWS = 1024
 # A model's output layer is looked at on this many rows, which is enough to see that it varies.
 _OUTPUT_ROWS = 64
+# Copies of the collapsed moments spare compiling, and slow every step of the search. They are made
+# if their covariances hold at most this many numbers, which is a judgement.
+_MOST_COPIED_NUMBERS = 2**16
 
 # A network with more parameters than this times the root of the rows could meet a constraint by
 # memorising them. `RowScorer.minibatches` explains the root, and the factor is a judgement.
@@ -143,6 +146,26 @@ class RowScorer:
             return pick(joined, np.argsort(order + not_collapsed))
 
         return self._score_from(point, jax.tree.map(in_order, *parts), local_moments.skewness)
+
+    def reduced_to(self, local_moments: LocalMoments) -> tuple["RowScorer", LocalMoments]:
+        """Leave out the rows and the functions if they have all collapsed, and nothing is traced.
+
+        Each function then gets its own copy of its source's moments, as those of a quadratic. So
+        the result's form does not show which functions are alike, or what their degrees are.
+        """
+        source_of = self._shared.source_of
+        order = [position for positions in local_moments.collapsed for position in positions]
+        monomials = count_monomials(self.spec.layout.size, degree=2)
+        is_small = len(source_of) * monomials**2 <= _MOST_COPIED_NUMBERS
+        if is_traced(self, local_moments) or len(order) < len(self._shared.sources) or not is_small:
+            return self, local_moments
+        parts = [each.padded_to(monomials) for each in local_moments.collapsed.values()]
+        places = np.argsort(order)[list(source_of)]
+        collapsed = jax.tree.map(lambda *fields: np.concatenate(fields)[places], *parts)
+        no_rows = Rows((), self.rows.start, self.rows.stop, chunk=0)
+        scorer = RowScorer(self.spec.without_functions(), no_rows, self.safety_count)
+        skewness = local_moments.skewness[np.array(source_of)]
+        return scorer, LocalMoments({tuple(range(len(source_of))): collapsed}, skewness)
 
     def minibatches(self, size: int) -> "RowMinibatches":
         """Return the rows in minibatches, with a third held out for scoring a large network.

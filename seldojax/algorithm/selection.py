@@ -15,9 +15,9 @@ from seldojax.algorithm.evaluator import CandidateScorer
 from seldojax.algorithm.ladder import Candidates, Ladder
 from seldojax.algorithm.results.trace import Trace
 from seldojax.compiling.overlap import Output, overlapping
-from seldojax.compiling.pinning import Pinned, pin, unpinned
+from seldojax.compiling.pinning import Pinned, is_ours, pin, unpinned
 from seldojax.compiling.programs import compiled
-from seldojax.data.arrays import AnyArray, namespace, refuse_tracers, to_host
+from seldojax.data.arrays import AnyArray, is_traced, namespace, refuse_tracers, to_host
 from seldojax.data.rows import take_rows
 from seldojax.errors import InputError
 from seldojax.safety.spec import Spec
@@ -54,7 +54,12 @@ def select(
     """Run the search from `start`, and return its points as the method's ladder."""
     if runs_on_host(unpinned(search)):
         return to_host(_select_on_host(key, score, start, unpinned(search)))
-    return to_host(_select_in_one_program(key, score, start, pin(search)))
+    search = pin(search)
+    # A user's search or method is promised to run under `jit`, so it cannot be cut into stages.
+    is_all_ours = not isinstance(search, Pinned) and is_ours(score.spec.method)
+    if is_all_ours and not is_traced(key, score, start) and unpinned(search).has_stages(score):
+        return to_host(_select(key, score, to_host(start), search))
+    return to_host(_select_in_one_program(key, score, start, search))
 
 
 def with_overlap(search: Search, call: Callable[[], Output]) -> Output:
@@ -67,6 +72,16 @@ def with_overlap(search: Search, call: Callable[[], Output]) -> Output:
 
 @compiled
 def _select_in_one_program(
+    key: PRNGKeyArray,
+    score: CandidateScorer,
+    start: Float[AnyArray, " dims"],
+    search: Search | Pinned[Search],
+) -> Selection:
+    """Do as `_select` does, in one program."""
+    return _select(key, score, start, search)
+
+
+def _select(
     key: PRNGKeyArray,
     score: CandidateScorer,
     start: Float[AnyArray, " dims"],

@@ -87,8 +87,9 @@ def place_rungs(
     # A rung's place is the number of small steps, whole or in part, that lie before its distance.
     ends = jnp.cumsum(lengths, axis=1)[:, None]
     distances = ends[..., -1:] * np.linspace(0, 1, rungs, dtype=dtype)[:, None]
-    parts = jnp.clip(1 + (distances - ends) / lengths[:, None], 0, 1)
-    steps = jnp.where(is_leg[:, None], parts, ends <= distances).sum(axis=2)
+    # A step of no length counts in full as soon as it is reached.
+    inverse_lengths = jnp.minimum(1 / lengths, HUGE)[:, None]
+    steps = jnp.clip(1 + (distances - ends) * inverse_lengths, 0, 1).sum(axis=2)
     return Blend.along(paths, _with_nearest_at(steps / _PLACES_PER_LEG, paths == kept))
 
 

@@ -5,10 +5,10 @@ Selection and the test are one program each, and both run under a caller's `jit`
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seldojax.algorithm.evaluator import Evaluator
@@ -20,8 +20,8 @@ from seldojax.algorithm.traced_usefulness import TracedRules, broken_rules
 from seldojax.algorithm.usefulness import status_of_solution
 from seldojax.compiling.programs import compiled
 from seldojax.constraints.constraint import Constraint
-from seldojax.data.arrays import AnyArray, IntScalar, RowIndex
-from seldojax.data.loops import loop_shapes
+from seldojax.data.arrays import AnyArray, IntScalar, RowIndex, to_host
+from seldojax.data.loops import loop_shapes, map_in_batches
 from seldojax.data.rows import Data, Rows, take_rows
 from seldojax.data.split import Split
 from seldojax.data.theta import Theta
@@ -30,6 +30,7 @@ from seldojax.numerics.moments import Moments
 from seldojax.safety.checks import Check
 from seldojax.safety.constraint_bounds import has_ratios, is_exact
 from seldojax.safety.counting import Rates, count_rates, has_only_rates
+from seldojax.safety.fixed_sequence import TwoEnds
 from seldojax.safety.rows import examine
 from seldojax.safety.spec import RowSpec, Spec
 from seldojax.safety.verdict import Evidence
@@ -124,7 +125,14 @@ class RowEvaluator(TracedEvaluator):
 
     def test(self, ladder: Ladder, split: Split) -> Conclusion:
         rows = Rows.of(self.data, split.safety, chunked=self.spec.separable, units=split.units)
-        return _test_every_rung(self.spec.for_testing(), ladder, rows, split.rows)
+        spec = self.spec.for_testing()
+        if has_ratios(spec) and len(ladder.rungs) > 1:
+            return _test_with_ratios(spec, ladder, rows, split.rows)
+        # The conclusion has a program of its own, which depends neither on the functions nor on the
+        # number of parameters.
+        evidence = _examine_every_rung(spec, ladder._replace(scores=None), rows)
+        without_points = ladder._replace(rungs=ladder.rungs[:, :0])
+        return conclude(spec.without_functions(), without_points, to_host(evidence), split.rows)
 
     def is_exact(self, check: Check) -> bool:
         return is_exact(self.spec, check)
@@ -146,34 +154,61 @@ def _moments(spec: RowSpec, theta: Theta, rows: Rows) -> Moments:
 
 
 @compiled
-def _test_every_rung(spec: RowSpec, ladder: Ladder, rows: Rows, total: IntScalar) -> Conclusion:
+def _examine_every_rung(spec: RowSpec, ladder: Ladder, rows: Rows) -> Evidence:
     """Test every rung, also those after a failure, so that the result has a fixed shape."""
-    ends = ladder.ends(spec)
-    count = len(ladder.rungs)
-    thetas = jax.vmap(spec.layout)(ladder.rungs)
-    rates = count_rates(spec, thetas, rows, count) if has_only_rates(spec, rows) else None
+    return _LadderTest.of(spec, ladder, rows).every_rung()
 
-    def examine_rung(rung: tuple[Theta, Rates | None], on_scale: bool = False) -> Evidence:
-        theta, own_rates = rung
-        return examine(spec, theta, rows, ends, on_scale=on_scale, rates=own_rates)
 
-    if count == 1:
-        only_rung = examine_rung(take_rows((thetas, rates), 0), on_scale=True)
-        return conclude(spec, ladder, take_rows(only_rung, None), total)
-    # Some rungs are tested at a time. The number divides `count`, so that no batch is shorter.
-    most = loop_shapes().rungs if spec.separable else 1
-    if rates is not None:
-        most = max(1, _INEQUALITIES_AT_ONCE // len(spec.offsets))
-    together = max(size for size in range(1, most + 1) if count % size == 0)
-    evidence = lax.map(examine_rung, (thetas, rates), batch_size=together if together > 1 else None)
-    if not has_ratios(spec):
-        return conclude(spec, ladder, evidence, total)
+@compiled
+def _test_with_ratios(spec: RowSpec, ladder: Ladder, rows: Rows, total: IntScalar) -> Conclusion:
+    """Test every rung, and then find the bounds on the ratios' own scale for the reported one."""
+    test = _LadderTest.of(spec, ladder, rows)
+    evidence = test.every_rung()
 
     def with_ratios_on_scale(rung: Array) -> Evidence:
-        bounds = examine_rung(take_rows((thetas, rates), rung), on_scale=True).upper_bounds
+        bounds = test.one_rung(take_rows(test.rungs, rung), on_scale=True).upper_bounds
         return take_rows(evidence, rung)._replace(upper_bounds=bounds)
 
     return conclude_with(spec, ladder, evidence, total, with_ratios_on_scale)
+
+
+class _LadderTest(NamedTuple):
+    """A `_LadderTest` runs the safety test on a ladder's rungs.
+
+    Attributes:
+        spec, rows, ends: as in `examine`.
+        count: the number of rungs.
+        rungs: their thetas and, if all the measures are rates, their counts.
+    """
+
+    spec: RowSpec
+    rows: Rows
+    ends: TwoEnds | None
+    count: int
+    rungs: tuple[Theta, Rates | None]
+
+    @classmethod
+    def of(cls, spec: RowSpec, ladder: Ladder, rows: Rows) -> Self:
+        """Prepare the test. Rates are counted for all the rungs in one pass over the rows."""
+        count = len(ladder.rungs)
+        thetas = jax.vmap(spec.layout)(ladder.rungs)
+        rates = count_rates(spec, thetas, rows, count) if has_only_rates(spec, rows) else None
+        return cls(spec, rows, ladder.ends(spec), count, (thetas, rates))
+
+    def one_rung(self, rung: tuple[Theta, Rates | None], *, on_scale: bool = False) -> Evidence:
+        """Test one of `rungs`."""
+        theta, rates = rung
+        return examine(self.spec, theta, self.rows, self.ends, on_scale=on_scale, rates=rates)
+
+    def every_rung(self) -> Evidence:
+        """Test all the rungs. Unless there is only one, a ratio's bound has only the right sign."""
+        if self.count == 1:
+            return take_rows(self.one_rung(take_rows(self.rungs, 0), on_scale=True), None)
+        _, rates = self.rungs
+        most = loop_shapes().rungs if self.spec.separable else 1
+        if rates is not None:
+            most = _INEQUALITIES_AT_ONCE // len(self.spec.offsets)
+        return map_in_batches(self.one_rung, self.rungs, most)
 
 
 @compiled

@@ -7,7 +7,7 @@ simply optimised. benchmarks/latency.py measures what a user waits.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import jax
 from jaxtyping import Array, PRNGKeyArray
@@ -19,6 +19,7 @@ from seldojax.data.theta import Theta
 if TYPE_CHECKING:
     from seldojax.algorithm.scoring import RowScorer
     from seldojax.safety.spec import RowSpec
+    from seldojax.search.cma import CMAES, LocalScorer
     from seldojax.search.protocol import Search
 
 CompilerOptions = dict[str, str | int | bool]
@@ -36,7 +37,7 @@ HOT: CompilerOptions = {
 # BATCHED is for a sweep's trials, which run under vmap.
 BATCHED: CompilerOptions = HOT | {"xla_backend_optimization_level": 1}
 # QUICK is for single fits. XLA's older code generator, which JAX 0.11 lacks, compiles in half the
-# time, but its code is slow under vmap.
+# time, but does not vectorise sums over rows.
 QUICK: CompilerOptions = dict(BATCHED)
 if jax.__version_info__ < (0, 11):
     QUICK["xla_cpu_use_fusion_emitters"] = False
@@ -46,9 +47,13 @@ UNOPTIMISED: CompilerOptions = {"xla_backend_optimization_level": 0}
 # This many arithmetic operations take about half a second without the optimiser. A program that
 # does fewer would not repay it.
 _FEW_OPERATIONS = 4e8
-# The next three are rough counts, and only need the right order of magnitude.
+# With this many, the newer code generator repays its time, since it vectorises sums over rows.
+_MANY_OPERATIONS = 8e9
+# The next five are rough counts, and only need the right order of magnitude.
 _PASSES_OF_A_TEST = 256  # The betting bound does about as much arithmetic as this many passes.
+_PROBES = 8
 _OPERATIONS_PER_RANDOM_WORD = 1000
+_OPERATIONS_PER_SCORE = 2000  # This predicts the test, and does one point's share of a step.
 _OPERATIONS_PER_VALUE_OF_A_T_TEST = 100
 
 
@@ -57,9 +62,10 @@ def options_for(
 ) -> CompilerOptions:
     """Return the options with which to compile the function of this full name for one call."""
     count_operations = OPERATIONS.get(program)
-    if count_operations is None or count_operations(*arguments, **keywords) >= _FEW_OPERATIONS:
-        return QUICK
-    return QUICK | UNOPTIMISED
+    operations = math.inf if count_operations is None else count_operations(*arguments, **keywords)
+    if operations < _FEW_OPERATIONS:
+        return QUICK | UNOPTIMISED
+    return BATCHED if _MANY_OPERATIONS < operations < math.inf else QUICK
 
 
 def _negligible(*arguments: object, **keywords: object) -> float:
@@ -89,6 +95,32 @@ def _of_selection(
     return passes * _of_one_pass(score.spec, start, score.rows)
 
 
+def _of_measuring(search: "CMAES", score: "RowScorer", theta: Array) -> float:
+    """Count the operations that probe a problem and collapse it, which grow as its size squared."""
+    return _PROBES * theta.size**2 * _of_one_pass(score.spec, theta, score.rows)
+
+
+def _of_scoring(local: "LocalScorer", points: Array) -> float:
+    """Count the operations that score some points, from moments or from the rows."""
+    collapsed = local.neighbourhood.moments.collapsed
+    per_point = _OPERATIONS_PER_SCORE + sum(
+        each.scaled_covariance.size for each in collapsed.values()
+    )
+    score = cast("RowScorer", local.scorer)
+    assert score.spec.shared is not None
+    if sum(map(len, collapsed)) < len(score.spec.shared.sources):
+        per_point += _of_one_pass(score.spec, points, score.rows)
+    return len(points) * per_point
+
+
+def _of_local_search(
+    key: PRNGKeyArray, number: int, local: "LocalScorer", *others: object, **keywords: object
+) -> float:
+    """Count the operations of one round of CMA-ES."""
+    centre = local.neighbourhood.centre
+    return local.search.passes_for(centre.size) * _of_scoring(local, centre[None])
+
+
 def _of_random_words(key: PRNGKeyArray, use: int, *, size: int) -> float:
     """Count the operations that draw the random words for a shuffle."""
     return _OPERATIONS_PER_RANDOM_WORD * size
@@ -114,4 +146,8 @@ OPERATIONS: dict[str, Callable[..., float]] = {
     "seldojax.experiments.forecast._simulated": _negligible,
     "seldojax.safety.fixed_sequence.share_deltas": _negligible,
     "seldojax.safety.shuffle._random_words": _of_random_words,
+    "seldojax.search.cma._has_settled": _negligible,
+    "seldojax.search.cma._neighbourhood_of": _of_measuring,
+    "seldojax.search.cma._score_points": _of_scoring,
+    "seldojax.search.cma._search_locally": _of_local_search,
 }

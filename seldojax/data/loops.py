@@ -1,9 +1,14 @@
 """This module holds the sizes of loops, which differ between a CPU and a GPU."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
+from jax import lax
+
+Items = TypeVar("Items")
+Output = TypeVar("Output")
 
 
 class LoopShapes(NamedTuple):
@@ -39,3 +44,15 @@ def loop_shapes() -> LoopShapes:
     """Return the shapes for JAX's default backend. `SELDOJAX_LOOPS=gpu` tries a GPU's on a CPU."""
     backend = os.environ.get("SELDOJAX_LOOPS", jax.default_backend())
     return CPU if backend == "cpu" else GPU
+
+
+def map_in_batches(fn: Callable[[Items], Output], items: Items, most: int) -> Output:
+    """Apply `fn` along the first axis of a pytree, to at most this many items at a time.
+
+    The batches have equal sizes, so that `fn` is compiled only once.
+    """
+    count = len(jax.tree.leaves(items)[0])
+    if count <= most:
+        return jax.vmap(fn)(items)
+    size = max(size for size in range(1, max(most, 1) + 1) if count % size == 0)
+    return lax.map(fn, items, batch_size=size if size > 1 else None)

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from seldojax.compiling.programs import Program
+from seldojax.compiling.tuning import BATCHED, HOT, CompilerOptions
 from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import Data, take_rows
 from seldojax.experiments.blocks import Means, Thetas
@@ -107,7 +108,7 @@ class TruthScorer:
         self._batches = plan.population.batches(separable, at_least=workers.places)
         self._arrays = workers.replicate(plan.population.arrays)
         indices = self._batch_indices(first=0)
-        self._draw_batches = workers.compile(self._draw, self._arrays, indices, hot=True)
+        self._draw_batches = workers.compile(self._draw, self._arrays, indices, options=HOT)
         batch = jax.eval_shape(self._draw, self._arrays, indices)
         self._programs = self._prepare_programs(batch)
 
@@ -152,7 +153,7 @@ class TruthScorer:
         for source in self._shared.sources:
             if self._collapses(source, solutions=runs // len(plan.names)):
                 frame = ThetaFrame(theta, np.outer(theta, theta))
-                program = self._compile(sum_coefficients, [source], frame, batch, hot=False)
+                program = self._compile(sum_coefficients, [source], frame, batch, options=BATCHED)
                 programs.append(_ScoringProgram([source], program, None))
             else:
                 direct_sources.append(source)
@@ -160,7 +161,7 @@ class TruthScorer:
             kernel, most_thetas = choose_kernel(direct_sources, batch, runs, self._workers)
             count = min(most_thetas, _THETA_MULTIPLE * math.ceil(runs / _THETA_MULTIPLE))
             columns = jax.ShapeDtypeStruct((theta.size, count), theta.dtype)
-            program = self._compile(kernel, direct_sources, columns, batch, hot=True)
+            program = self._compile(kernel, direct_sources, columns, batch, options=HOT)
             programs.append(_ScoringProgram(direct_sources, program, count))
         return programs
 
@@ -276,7 +277,7 @@ class TruthScorer:
         example: ThetaFrame | jax.ShapeDtypeStruct,
         batch: TruthRows,
         *,
-        hot: bool,
+        options: CompilerOptions,
     ) -> Program:
         """Return a program in which each device runs the kernel on a batch of its own."""
         devices = len(self._workers.devices)
@@ -289,7 +290,7 @@ class TruthScorer:
             return jax.ShapeDtypeStruct((devices * leaf.shape[0], *leaf.shape[1:]), leaf.dtype)
 
         batches = jax.tree.map(on_all_devices, batch)
-        return self._workers.compile(sums_of_device, example, batches, hot=hot)
+        return self._workers.compile(sums_of_device, example, batches, options=options)
 
 
 def _in_own_frame(thetas: Thetas) -> tuple[ThetaFrame, Thetas]:

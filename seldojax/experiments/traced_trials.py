@@ -19,6 +19,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from seldojax.compiling.pinning import pin
 from seldojax.compiling.programs import Program, take_apart
+from seldojax.compiling.tuning import BATCHED, HOT, QUICK, CompilerOptions
 from seldojax.data.arrays import AnyArray, IntScalar
 from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import Data, Rows, shaped_rows, take_rows
@@ -29,6 +30,8 @@ from seldojax.experiments.method_runs import Draws, MethodTask, examine_in_trial
 from seldojax.experiments.plan import Plan
 from seldojax.experiments.population import Stream, key_of
 from seldojax.experiments.workers import Workers
+from seldojax.search.cma import CMAES
+from seldojax.tracing.collapse import count_monomials
 
 Starts: TypeAlias = Float[np.ndarray, "trials sizes dims"]
 # This says which rows a run uses. For a fit it is their number. For a method it is the number of
@@ -41,6 +44,9 @@ Step: TypeAlias = Callable[..., PyTree[Array]]
 # Sizes that run as one batch all take as long as the largest of them, so they differ by less than
 # this factor. A smaller one would waste less, and need more programs.
 _SIZES_APART = 4
+# XLA's older code generator takes a millisecond longer for about this many coefficients of
+# collapsed functions. So a thousand such trials lose less than its quicker compiling gains.
+_FEW_COEFFICIENTS = 10**6
 
 
 class _Shared(NamedTuple):
@@ -91,7 +97,7 @@ class TracedTrials:
         # in that time.
         self._arrays = workers.replicate(plan.population.arrays)
         numbers = jax.ShapeDtypeStruct((width,), np.int32)
-        self._draw = workers.compile(partial(_draw_block, plan), self._arrays, numbers, hot=True)
+        self._draw = workers.compile(partial(_draw_block, plan), self._arrays, numbers, options=HOT)
         self._inits = [
             self._prepare_fit(plan.problem.init, plan.cuts(point))
             for point in range(len(plan.points))
@@ -184,7 +190,10 @@ class TracedTrials:
             # A method reads nothing but its arguments, so a key finds its program without tracing.
             key = step.__name__, plan.settings.collapse, within, fixed_counts
             run = partial(_run_block, partial(step, plan, within=within), fixed_counts)
-            programs.append(self._compile(key, run, shared, inputs, before, key=key))
+            options = QUICK if step is select_in_trial and _searches_few_rows(plan) else BATCHED
+            programs.append(
+                self._compile(key, run, shared, inputs, before, key=key, options=options)
+            )
             before = programs[-1].shapes
         return _Call(programs, shared, sizes)
 
@@ -210,13 +219,21 @@ class TracedTrials:
         return calls
 
     def _compile(
-        self, name: Hashable, run: Step, shared: _Shared, *split: PyTree, key: Hashable = None
+        self,
+        name: Hashable,
+        run: Step,
+        shared: _Shared,
+        *split: PyTree,
+        key: Hashable = None,
+        options: CompilerOptions = BATCHED,
     ) -> Program:
         """Do as `Workers.compile` does, unless a program has this name and shape of `shared`."""
         structure, arrays = take_apart(shared)
         signature = name, structure, tuple(map(np.shape, arrays))
         if signature not in self._programs:
-            self._programs[signature] = self._workers.compile(run, shared, *split, key=key)
+            self._programs[signature] = self._workers.compile(
+                run, shared, *split, key=key, options=options
+            )
         return self._programs[signature]
 
 
@@ -234,6 +251,18 @@ def groups_of_sizes(sizes: Sequence[int], *, together: bool = True) -> list[slic
     first = bisect_right(sizes, sizes[-1] / _SIZES_APART)
     smaller = groups_of_sizes(sizes[:first]) if first else []
     return [*smaller, slice(first, len(sizes))]
+
+
+def _searches_few_rows(plan: Plan) -> bool:
+    """Return whether a trial's searches do so little with rows that quick compiling pays.
+
+    The number of trials has no say, so that it cannot change how a trial is rounded.
+    """
+    if not isinstance(plan.search, CMAES) or plan.search.box is not None:
+        return False
+    degree = max(function.degree for function in plan.truth.functions)
+    coefficients = count_monomials(plan.flat_theta.size, degree) * sum(plan.sizes)
+    return plan.settings.collapse and degree <= 2 and coefficients <= _FEW_COEFFICIENTS
 
 
 def _fit_prefix(

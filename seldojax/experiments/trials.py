@@ -22,8 +22,9 @@ from seldojax.safety.status import Status
 from seldojax.search.protocol import Workload, working_numbers_of
 from seldojax.tracing.collapse import count_monomials
 
-# On a CPU a wider block gains nothing, and its trials all wait for the slowest search among them.
-_MOST_TRIALS_ON_CPU = 64
+# On a CPU a wider block's chunks do not fit in the cache, and its trials all wait for the slowest
+# search among them.
+_MOST_TRIALS_ON_CPU = 16
 # On a GPU the limit is there so that an interruption loses little. It is a judgement.
 _MOST_TRIALS_ON_GPU = 4096
 # A block's width is a multiple of this, which is the number of float32 values in an AVX-512

@@ -22,7 +22,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from seldojax.compiling.lowering import jit_with_every_argument
 from seldojax.compiling.programs import Program, build, take_apart
-from seldojax.compiling.tuning import BATCHED, HOT
+from seldojax.compiling.tuning import BATCHED, CompilerOptions
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -108,7 +108,7 @@ class Workers:
         shared: PyTree[ArrayLike],
         *split: PyTree[ArrayLike | jax.ShapeDtypeStruct],
         key: Hashable = None,
-        hot: bool = False,
+        options: CompilerOptions = BATCHED,
     ) -> Program:
         """Trace `fn(shared, *split)` now, and compile it in the background.
 
@@ -118,7 +118,7 @@ class Workers:
             split: the other arguments or their shapes. Each device gets its share of their first
                 axis.
             key: a value that settles all that `fn` does, as in `build`, or None.
-            hot: whether the program runs long enough to repay the compiler's full effort.
+            options: XLA's options for a CPU, from `compiling.tuning`.
         """
         structure, shared_arrays = take_apart(shared)
 
@@ -131,7 +131,7 @@ class Workers:
             (shared_arrays, *split),
             self.devices,
             None if key is None else (key, structure),
-            HOT if hot else BATCHED,
+            options,
         )
         self._compiling.append(self._submit(started.result))
         return started

@@ -46,8 +46,8 @@ class TwoEnds(NamedTuple):
 class Certified(NamedTuple):
     """`Certified` names the rung to return. It means nothing unless `found` is true."""
 
-    rung: Int[AnyArray, ""]
-    found: Bool[AnyArray, ""]
+    rung: Int[AnyArray, "*tests"]
+    found: Bool[AnyArray, "*tests"]
 
 
 @compiled
@@ -71,7 +71,7 @@ def share_deltas(
 
 
 def certified_rung(
-    passes: Bool[AnyArray, "rungs inequalities"],
+    passes: Bool[AnyArray, "rungs inequalities *tests"],
     reverse: Bool[AnyArray, " inequalities"],
     cost: Float[AnyArray, " rungs"],
 ) -> Certified:
@@ -79,19 +79,23 @@ def certified_rung(
 
     A rung is certified if the tests from both ends reach it and pass it with no failure on the
     way. Results after a failure are ignored. Of rungs with equal costs, the last is returned.
+    Any further axes of `passes` stand for separate tests, such as simulated ones.
     """
     xp = namespace(passes, reverse, cost)
     count = len(passes)
-    rung = xp.arange(count)
-    passes_forward = (passes | reverse).all(axis=1)
-    passes_in_reverse = (passes | ~reverse).all(axis=1)
-    stop = xp.where(passes_forward, count, rung).min()
-    start = xp.where(passes_in_reverse, 0, rung + 1).max()
-    certified = (start <= rung) & (rung < stop)
+    # The rungs are numbered in floats, whose least and largest XLA finds several times as fast.
+    rung = xp.arange(count, dtype="float32")
+    rung, reverse, cost = (
+        xp.reshape(each, (-1, *[1] * (passes.ndim - 2))) for each in (rung, reverse, cost)
+    )
+    stop = xp.where(passes | reverse[None], count, rung[:, None]).min(axis=(0, 1))
+    start = xp.where(passes | ~reverse[None], 0, rung[:, None] + 1).max(axis=(0, 1))
+    certified = (start[None] <= rung) & (rung < stop[None])
     # A certified rung whose cost is NaN or infinite must still rank before the uncertified ones.
     most = xp.finfo(cost.dtype).max
     cost = xp.where(certified, xp.where(cost < most, cost, most), xp.inf)
-    return Certified(xp.where(cost == cost.min(), rung, 0).max(), start < stop)
+    best = xp.where(cost == cost.min(axis=0, keepdims=True), rung, 0).max(axis=0)
+    return Certified(best.astype("int32"), start < stop)
 
 
 def examine_as_needed(

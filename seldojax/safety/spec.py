@@ -215,6 +215,17 @@ class RowSpec(Spec):
         """
         return self.terms.forms[check.slots.start : check.slots.stop]
 
+    def without_functions(self) -> Self:
+        """Return the spec with a placeholder for each function, to predict or explain a test.
+
+        A program that takes it serves every problem of this form, whatever the functions compute.
+        """
+        terms = self.terms.select(
+            lambda term: replace(term, values=term.values.blank(), stand_in=None, is_rate=False)
+        )
+        shared = None if self.shared is None else self.shared.one_source_each()
+        return replace(self, terms=terms, objective=None, shared=shared)
+
     def for_testing(self) -> Self:
         """Return the spec without the objective and the stand-ins too."""
         terms = self.terms.select(lambda term: replace(term, stand_in=None))

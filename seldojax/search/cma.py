@@ -3,18 +3,25 @@
 The search works in local coordinates, in which u stands for the point `centre + u @ axes`. The axes
 and the scorer's moments are measured at the centre, and lose accuracy far from it. So the search
 goes in rounds: if one ends far from its centre, the next measures everything again from there.
+
+Only the measuring reads a user's functions. If they all collapse, the programs that search depend
+on the numbers of parameters and of measures alone, and are not compiled again for another function.
 """
 
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from seldojax.compiling.programs import compiled
+from seldojax.data.arrays import AnyArray, is_traced, to_host
+from seldojax.data.rows import take_rows
 from seldojax.data.theta import Theta, count_parameters
 from seldojax.errors import InputError, positive_number, whole_number
 from seldojax.search.box import BoxTransform, GivenBounds, read_bounds
@@ -32,6 +39,8 @@ _MOST_ROUNDS = 6
 _REMEASURE_RATIO = 8
 # There is also one if the search has moved this many steps along an axis, since that was too short.
 _FAR = 100
+# Outside a program, points are scored in multiples of this many, so that one program serves all.
+_POINTS_AT_ONCE = 32
 
 
 class _Neighbourhood(NamedTuple):
@@ -42,9 +51,35 @@ class _Neighbourhood(NamedTuple):
         moments: what the scorer has prepared for such points.
     """
 
-    centre: Float[Array, " dims"]
-    axes: Float[Array, "dims dims"]
+    centre: Float[AnyArray, " dims"]
+    axes: Float[AnyArray, "dims dims"]
     moments: LocalMoments
+
+
+class LocalScorer(NamedTuple):
+    """A `LocalScorer` scores points in the coordinates of one round."""
+
+    search: "CMAES"
+    scorer: TracedScorer
+    neighbourhood: _Neighbourhood
+
+    @classmethod
+    def of(cls, search: "CMAES", scorer: TracedScorer, neighbourhood: _Neighbourhood) -> Self:
+        """Keep only what is needed, so that a collapsed problem's programs serve all problems."""
+        scorer, moments = scorer.reduced_to(neighbourhood.moments)
+        return cls(search, scorer, neighbourhood._replace(moments=moments))
+
+    def theta(self, u: Array) -> Array:
+        """Return the flat theta at these local coordinates."""
+        return self.search.within_bounds(self.neighbourhood.centre + u @ self.neighbourhood.axes)
+
+    def scores(self, points: Float[AnyArray, "points dims"]) -> Score:
+        """Score several points."""
+        if is_traced(self, points):
+            return _score_points(self, points)
+        count, dims = points.shape
+        padded = np.resize(points, (count + -count % _POINTS_AT_ONCE, dims))
+        return take_rows(to_host(_score_points(self, padded)), slice(count))
 
 
 class _RoundsSoFar(NamedTuple):
@@ -54,17 +89,17 @@ class _RoundsSoFar(NamedTuple):
         number: how many rounds are done.
         settled: whether the last round ended near its centre, so that no other is needed.
         next_start: the flat theta from which another round would start.
-        neighbourhood: the last round's coordinates.
+        neighbourhood: the last round's coordinates, or None before the first round on the host.
         points: the last round's points, in those coordinates.
         evaluations: the number of points that all the rounds have scored.
     """
 
-    number: Int[Array, ""]
-    settled: Bool[Array, ""]
-    next_start: Float[Array, " dims"]
-    neighbourhood: _Neighbourhood
-    points: Float[Array, "stages dims"]
-    evaluations: Int[Array, ""]
+    number: Int[ArrayLike, ""]
+    settled: Bool[ArrayLike, ""]
+    next_start: Float[AnyArray, " dims"]
+    neighbourhood: _Neighbourhood | None
+    points: Float[AnyArray, "stages dims"]
+    evaluations: Int[ArrayLike, ""]
 
 
 @jax.tree_util.register_dataclass
@@ -128,66 +163,49 @@ class CMAES(Search[TracedScorer, Array]):
         axes = self._first_axes(lambda theta: probe(box.clip(theta)), start)
         return box.inverse(start), box.shorten(axes)
 
+    def has_stages(self, score: TracedScorer) -> bool:
+        """Return True unless a transform or a path must be traced together with the search."""
+        return self.box is None and not score.has_bias_path
+
     def candidates(self, key: PRNGKeyArray, score: TracedScorer, start: Array) -> Proposal[Array]:
         """Search in rounds, and return the last round's points in its local coordinates."""
-        dims = start.size
-        probe = score.probe()
-        if self.box is None:
-            expected_points = self.population_for(dims) * self.generations_for(dims) // 2
-        else:
-            # The box's transform is not linear, so no function is quadratic in u. A scorer that
-            # expects no points collapses none.
-            expected_points = 0
-
-        # With `jit`, each of the next two functions is traced once for all its uses.
-        @jax.jit
-        def neighbourhood_of(theta: Array) -> _Neighbourhood:
-            centre, axes = self.first_steps(probe, theta)
-            moments = score.local_moments(self.within_bounds(centre), axes, expected_points)
-            return _Neighbourhood(centre, axes, moments)
-
-        @jax.jit
-        def score_at(neighbourhood: _Neighbourhood, u: Array) -> Score:
-            return score.locally(neighbourhood.moments, u, self._theta_at(neighbourhood, u))
 
         def next_round(last: _RoundsSoFar) -> _RoundsSoFar:
-            neighbourhood = neighbourhood_of(last.next_start)
-            points, evaluations = run_stages(
-                jax.random.fold_in(key, last.number),
-                partial(score_at, neighbourhood),
-                jnp.zeros_like(start),
-                self,
-                ladder=score.ladder,
-                unconstrained=score.has_bias_path,
+            neighbourhood = to_host(_neighbourhood_of(self, score, last.next_start))
+            local = LocalScorer.of(self, score, neighbourhood)
+            at_origin = take_rows(local.scores(np.zeros((1, start.size), start.dtype)), 0)
+            points, evaluations = to_host(
+                _search_locally(
+                    key, last.number, local, at_origin, unconstrained=score.has_bias_path
+                )
             )
             end = safest_useful_point(points)
-            thetas = self._theta_at(neighbourhood, jnp.stack([jnp.zeros_like(end), end]))
+            settled = to_host(_has_settled(LocalScorer(self, score, neighbourhood), end))
             return _RoundsSoFar(
-                number=last.number + 1,
-                settled=_has_settled(probe, thetas, end),
-                next_start=thetas[-1],
+                number=last.number + np.int32(1),
+                settled=settled,
+                next_start=local.theta(end),
                 neighbourhood=neighbourhood,
                 points=points,
                 evaluations=evaluations + last.evaluations,
             )
 
-        def unfinished(last: _RoundsSoFar) -> Bool[Array, ""]:
+        def unfinished(last: _RoundsSoFar) -> Bool[ArrayLike, ""]:
             return ~last.settled & (last.number < _MOST_ROUNDS)
 
-        no_rounds = _RoundsSoFar(
-            number=jnp.int32(0),
-            settled=jnp.asarray(False),
-            next_start=start,
-            neighbourhood=jax.tree.map(jnp.zeros_like, jax.eval_shape(neighbourhood_of, start)),
-            points=jnp.zeros((count_stages(ladder=score.ladder), dims), start.dtype),
-            evaluations=jnp.int32(0),
-        )
-        rounds = lax.while_loop(unfinished, next_round, no_rounds)
+        no_points = np.zeros((count_stages(ladder=score.ladder), start.size), start.dtype)
+        rounds = _RoundsSoFar(np.int32(0), np.False_, start, None, no_points, np.int32(0))
+        if is_traced(key, score, start):
+            shapes = jax.eval_shape(partial(_neighbourhood_of, self, score), jnp.asarray(start))
+            rounds = rounds._replace(neighbourhood=jax.tree.map(jnp.zeros_like, shapes))
+            rounds = lax.while_loop(unfinished, next_round, rounds)
+        else:
+            while unfinished(rounds):
+                rounds = next_round(rounds)
+        assert rounds.neighbourhood is not None
+        local = LocalScorer.of(self, score, rounds.neighbourhood)
         return Proposal(
-            rounds.points,
-            evaluations=rounds.evaluations,
-            score=jax.vmap(partial(score_at, rounds.neighbourhood)),
-            theta=partial(self._theta_at, rounds.neighbourhood),
+            rounds.points, evaluations=rounds.evaluations, score=local.scores, theta=local.theta
         )
 
     def _first_axes(self, probe: Probe, start: Array) -> Float[Array, "dims dims"]:
@@ -195,10 +213,6 @@ class CMAES(Search[TracedScorer, Array]):
         if self.sigma is None:
             return measure_axes(probe, start)
         return jnp.eye(start.size, dtype=start.dtype) * jnp.asarray(self.sigma, start.dtype)
-
-    def _theta_at(self, neighbourhood: _Neighbourhood, u: Array) -> Array:
-        """Return the flat theta at these local coordinates."""
-        return self.within_bounds(neighbourhood.centre + u @ neighbourhood.axes)
 
 
 @jax.tree_util.register_dataclass
@@ -268,14 +282,59 @@ def cma_es(
     return BoundedCMAES(sigma, generations, population, restarts, bounds)
 
 
-def _has_settled(
-    probe: Probe, thetas: Float[Array, "2 dims"], move: Float[Array, " dims"]
-) -> Bool[Array, ""]:
-    """Return whether a round ended so near its centre that its measurements still hold.
+@compiled
+def _neighbourhood_of(search: CMAES, scorer: TracedScorer, theta: Array) -> _Neighbourhood:
+    """Measure the axes at a flat theta, and have the scorer prepare for the points near it."""
+    # A box's transform is not linear, so no function is quadratic in u. A scorer that expects no
+    # points collapses none.
+    expected_points = 0
+    if search.box is None:
+        expected_points = (
+            search.population_for(theta.size) * search.generations_for(theta.size) // 2
+        )
+    centre, axes = search.first_steps(scorer.probe(), theta)
+    moments = scorer.local_moments(search.within_bounds(centre), axes, expected_points)
+    return _Neighbourhood(centre, axes, moments)
 
-    `thetas` are the round's start and end, and `move` is the end in local coordinates.
-    """
-    before, after = mean_sizes(jax.vmap(probe)(thetas))
+
+@compiled
+def _score_point(local: LocalScorer, u: Float[Array, " dims"]) -> Score:
+    """Score one point. It is traced once, for all the programs that call it."""
+    return local.scorer.locally(local.neighbourhood.moments, u, local.theta(u))
+
+
+@compiled
+def _score_points(local: LocalScorer, points: Float[AnyArray, "points dims"]) -> Score:
+    """Score several points."""
+    return jax.vmap(partial(_score_point, local))(points)
+
+
+@compiled
+def _search_locally(
+    key: PRNGKeyArray,
+    number: Int[ArrayLike, ""],
+    local: LocalScorer,
+    at_origin: Score,
+    *,
+    unconstrained: bool,
+) -> tuple[Float[Array, "stages dims"], Int[Array, ""]]:
+    """Run the round with this number, as `run_stages` does."""
+    return run_stages(
+        jax.random.fold_in(key, number),
+        partial(_score_point, local),
+        jnp.zeros_like(local.neighbourhood.centre),
+        at_origin,
+        local.search,
+        ladder=local.scorer.ladder,
+        unconstrained=unconstrained,
+    )
+
+
+@compiled
+def _has_settled(local: LocalScorer, end: Float[Array, " dims"]) -> Bool[Array, ""]:
+    """Return whether a round ended so near its centre that its measurements still hold."""
+    thetas = local.theta(jnp.stack([jnp.zeros_like(end), end]))
+    before, after = mean_sizes(jax.vmap(local.scorer.probe())(thetas))
     changed = (after > _REMEASURE_RATIO * before) | (before > _REMEASURE_RATIO * after)
-    went_far = jnp.max(jnp.abs(move)) > _FAR
+    went_far = jnp.max(jnp.abs(end)) > _FAR
     return ~changed.any() & ~went_far

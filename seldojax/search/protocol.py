@@ -191,6 +191,9 @@ class TracedScorer(Scorer[Array], Protocol):
     def locally(self, local_moments: LocalMoments, u: Array, point: Array) -> Score:
         """Return the score of `point`, which is `centre + u @ axes`, from what was prepared."""
 
+    def reduced_to(self, local_moments: LocalMoments) -> tuple["TracedScorer", LocalMoments]:
+        """Return a scorer and moments for `locally`, without rows or functions if possible."""
+
     def minibatches(self, size: int) -> Minibatches:
         """Return the candidate rows in minibatches of at most `size` rows."""
 
@@ -298,6 +301,13 @@ class Search(Protocol[ScorerT_contra, ArrayT]):
     def batch_rows(self) -> int:
         """Return the rows in each minibatch that the search asks its scorer for."""
         return BATCH_ROWS
+
+    def has_stages(self, score: ScorerT_contra) -> bool:
+        """Return whether `candidates` may run outside `jit`, since it calls programs of its own.
+
+        Those then compile side by side. It is asked only of seldojax's own searches.
+        """
+        return False
 
     def passes_for(self, dims: int) -> float:
         """Return roughly how often the search visits every row, or infinity if that is unknown."""

@@ -76,6 +76,7 @@ def run_stages(
     key: PRNGKeyArray,
     score: Callable[[Array], Score],
     origin: Float[Array, " dims"],
+    at_origin: Score,
     settings: EvolutionSettings,
     *,
     ladder: bool,
@@ -86,13 +87,12 @@ def run_stages(
     Args:
         key: drives the search.
         score: scores a point, in coordinates in which a step of 1 suits every direction.
-        origin: the point at which the first stage starts.
+        origin, at_origin: the point at which the first stage starts, and its score.
         settings: the size of each run.
         ladder: whether the method tests several candidates. If not, only the safest is sought.
         unconstrained: whether a ladder also needs the cheapest point of all.
     """
     axes = jnp.eye(origin.size, dtype=origin.dtype)
-    at_origin = score(origin)
     cost_tolerance = _cost_tolerance(at_origin.loss)
     unit = _typical_margin(at_origin)
 

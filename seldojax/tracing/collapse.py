@@ -134,6 +134,15 @@ class Collapsed(NamedTuple):
     scaled_covariance: Float[Array, "monomials monomials"]
     rows: Float[Array, ""]
 
+    def padded_to(self, length: int) -> "Collapsed":
+        """Return stacked moments on the host, with zeros for more monomials, up to a length."""
+        more = (0, length - self.mean.shape[-1])
+        return self._replace(
+            mean=np.pad(self.mean, ((0, 0), more)),
+            scale=np.pad(self.scale, ((0, 0), more)),
+            scaled_covariance=np.pad(self.scaled_covariance, ((0, 0), more, more)),
+        )
+
     def __call__(self, u: Float[Array, " dims"]) -> Moments:
         """Return the function's mean, standard deviation and number of rows at `u`."""
         degree = 1 if len(self.mean) == count_monomials(u.size, 1) else 2

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from seldojax.compiling.alike import Stacked, map_alike
 from seldojax.data.arrays import AnyArray, as_floats, pick
@@ -133,6 +133,11 @@ class RowFunction:
         facts = Facts(old.digest, core, scale=1.0, offset=0.0, range=Range())
         return replace(self, statistic=statistic, separable=False, degree=math.inf, _facts=facts)
 
+    def blank(self) -> RowFunction:
+        """Return a placeholder that cannot be run. It keeps only what a test is chosen by."""
+        where = None if self.where is None else _BLANK
+        return replace(_BLANK, where=where, statistic=self.statistic)
+
     def read(self, theta: Theta, data: Data) -> tuple[Array, Bool[Array, " rows"] | None]:
         """Return the values, and the mask of the rows that count, which is None if all do.
 
@@ -210,6 +215,20 @@ class RowFunction:
         return jax.vmap(partial(self._run, theta))(minibatches).ravel()[:count]
 
 
+_BLANK = RowFunction(
+    replays={},
+    row_by_row=False,
+    separable=False,
+    degree=math.inf,
+    has_slope=False,
+    has_layers=False,
+    width=0,
+    operations=0,
+    multiplies_matrices=False,
+    compared=(),
+)
+
+
 def read_together(
     functions: Sequence[RowFunction], theta: Theta, data: Data, *, strictly: bool = False
 ) -> tuple[Float[Array, "functions rows"], Bool[Array, "functions rows"] | None]:
@@ -247,12 +266,19 @@ class SharedFunctions:
         scale: For each function, the factor of its source.
         offset: For each function, the constant that is added.
         source_of: For each function, the index of its source.
+        cores: For each function, a number that is the same for those with the same core. Unlike
+            `source_of`, it is not a part of any program.
     """
 
     sources: Stacked[RowFunction]
     scale: Float[AnyArray, " functions"]
     offset: Float[AnyArray, " functions"]
     source_of: tuple[int, ...] = field(metadata=STATIC)
+    cores: Int[AnyArray, " functions"]
+
+    def one_source_each(self) -> SharedFunctions:
+        """Return the same maps, from means that are given for each function's source in turn."""
+        return replace(self, sources=Stacked.of([]), source_of=tuple(range(len(self.source_of))))
 
     def means(self, source_means: Means) -> Means:
         """Return each function's mean, given the sources' means along the last axis."""
@@ -275,7 +301,7 @@ class SharedFunctions:
         source_scales, source_offsets = _scales_and_offsets([sources[i] for i in source_of])
         scale = function_scales / source_scales
         offset = function_offsets - scale * source_offsets
-        return cls(sources, scale, offset, source_of)
+        return cls(sources, scale, offset, source_of, np.array(source_of, np.int32))
 
 
 def _relative_offset(function: RowFunction) -> float:
