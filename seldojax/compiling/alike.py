@@ -119,6 +119,10 @@ class Stacked(Sequence[Item]):
             return Stacked.of([self._items[position] for position in positions])
         return self._runs_at(np.array([positions]))
 
+    def by_form(self) -> list["Stacked[Item]"]:
+        """Return the items in sequences of alike ones."""
+        return [self.take(group.tolist()) for group in positions_by_key(self.stack_of)]
+
     def select(self, part: Callable[..., Part], *labels: "Labels") -> "Stacked[Part]":
         """Return `part(item, *its labels)` for each item. It may rearrange arrays, but not compute.
 

@@ -20,6 +20,7 @@ from seldojax.data.rows import Data, take_rows
 from seldojax.experiments.blocks import Means, Thetas
 from seldojax.experiments.kernels import (
     RowSum,
+    Sources,
     ThetaColumns,
     ThetaFrame,
     choose_kernel,
@@ -44,7 +45,7 @@ _THETA_MULTIPLE = 64
 
 # A kernel is called with some thetas, or with a frame for the coefficients of a quadratic.
 KernelArgument: TypeAlias = ThetaColumns | ThetaFrame
-# These are the sums of each call of a kernel, for each of its sources.
+# These are the sums of each call of a kernel, for each of its stacks of sources.
 CallSums: TypeAlias = list[list[RowSum]]
 
 
@@ -57,7 +58,7 @@ class _ScoringProgram(NamedTuple):
         thetas_per_call: how many thetas it takes, or None if it sums a quadratic's coefficients.
     """
 
-    sources: Sequence[RowFunction]
+    sources: Sources
     program: Program
     thetas_per_call: int | None
 
@@ -128,19 +129,21 @@ class TruthScorer:
     def _traced_means(self, groups: Sequence[Thetas], thetas: Thetas) -> Means:
         """Return the means of the functions that JAX has traced."""
         calls = [
-            self._by_coefficients(scoring.program, scoring.sources[0], groups)
+            self._by_coefficients(scoring.program, scoring.sources[0][0].degree, groups)
             if scoring.thetas_per_call is None
             else self._directly(scoring.program, scoring.thetas_per_call, thetas)
             for scoring in self._programs
         ]
         sums = self._sum_over_truth(calls)
         means = np.hstack([each.means(own) for each, own in zip(calls, sums, strict=True)])
-        scored_sources = [source for scoring in self._programs for source in scoring.sources]
+        scored_sources = [
+            source for scoring in self._programs for alike in scoring.sources for source in alike
+        ]
         order = [scored_sources.index(source) for source in self._shared.sources]
         return self._shared.means(means[:, order])
 
     def _prepare_programs(self, batch: TruthRows) -> list[_ScoringProgram]:
-        """Return a program for each source that collapses, and one for all the others.
+        """Return a program for each stack of sources that collapse, and one for all the others.
 
         They suit a pass in which every run has a solution, so they can compile before any has.
         """
@@ -150,15 +153,16 @@ class TruthScorer:
         theta = plan.flat_theta
         programs = []
         direct_sources = []
-        for source in self._shared.sources:
-            if self._collapses(source, solutions=runs // len(plan.names)):
+        for alike in self._shared.sources.by_form():
+            if self._collapses(alike[0], solutions=runs // len(plan.names)):
                 frame = ThetaFrame(theta, np.outer(theta, theta))
-                program = self._compile(sum_coefficients, [source], frame, batch, options=BATCHED)
-                programs.append(_ScoringProgram([source], program, None))
+                program = self._compile(sum_coefficients, [alike], frame, batch, options=BATCHED)
+                programs.append(_ScoringProgram([alike], program, None))
             else:
-                direct_sources.append(source)
+                direct_sources.append(alike)
         if direct_sources:
-            kernel, most_thetas = choose_kernel(direct_sources, batch, runs, self._workers)
+            each_source = [source for alike in direct_sources for source in alike]
+            kernel, most_thetas = choose_kernel(each_source, batch, runs, self._workers)
             count = min(most_thetas, _THETA_MULTIPLE * math.ceil(runs / _THETA_MULTIPLE))
             columns = jax.ShapeDtypeStruct((theta.size, count), theta.dtype)
             program = self._compile(kernel, direct_sources, columns, batch, options=HOT)
@@ -234,10 +238,8 @@ class TruthScorer:
             variance=False,
         )
 
-    def _by_coefficients(
-        self, program: Program, source: RowFunction, groups: Sequence[Thetas]
-    ) -> _Calls:
-        """Prepare to score a quadratic source as a polynomial in theta.
+    def _by_coefficients(self, program: Program, degree: float, groups: Sequence[Thetas]) -> _Calls:
+        """Prepare to score some sources as polynomials in theta, of a degree of at most two.
 
         Each group gets its own frame, so that one method's wild thetas cost another no digits.
         """
@@ -251,10 +253,10 @@ class TruthScorer:
 
         def means(sums: CallSums) -> np.ndarray:
             by_group = [
-                monomials(points, source.degree) @ of_source.total / of_source.rows
-                for points, (of_source,) in zip(coordinates, sums, strict=True)
+                monomials(points, degree) @ of_sources.total.T / of_sources.rows
+                for points, (of_sources,) in zip(coordinates, sums, strict=True)
             ]
-            return np.concatenate(by_group)[:, None]
+            return np.concatenate(by_group)
 
         return _Calls(program, frames, means)
 
@@ -265,7 +267,9 @@ class TruthScorer:
         arguments = [self._workers.replicate(of_call.T) for of_call in padded]
 
         def means(sums: CallSums) -> np.ndarray:
-            by_call = [np.array([of_source.mean() for of_source in of_call]).T for of_call in sums]
+            by_call = [
+                np.vstack([of_sources.mean() for of_sources in of_call]).T for of_call in sums
+            ]
             return np.concatenate(by_call)[: len(thetas)]
 
         return _Calls(program, arguments, means)
@@ -273,7 +277,7 @@ class TruthScorer:
     def _compile(
         self,
         kernel: Callable[..., list[RowSum]],
-        sources: Sequence[RowFunction],
+        sources: Sources,
         example: ThetaFrame | jax.ShapeDtypeStruct,
         batch: TruthRows,
         *,

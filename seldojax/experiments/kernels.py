@@ -1,11 +1,12 @@
 """This module has the loops that sum functions over a batch of the truth, for many thetas at once.
 
 Scoring evaluates every solution on every row of the truth, so these loops' shapes decide its speed.
-A *source* is a function whose mean is wanted. All three loops return, for each source, its total
-and the number of rows that counted.
+A *source* is a function whose mean is wanted. All three loops take the sources in stacks of alike
+ones. For each stack they return its sources' totals, and the numbers of rows that counted.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -14,6 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from seldojax.compiling.alike import Stacked, map_alike
 from seldojax.data.arrays import AnyArray
 from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import Data, Rows, count_rows, take_rows
@@ -24,6 +26,7 @@ from seldojax.tracing.collapse import coefficients
 from seldojax.tracing.functions import RowFunction
 
 Unravel: TypeAlias = Callable[[Array], Theta]
+Sources: TypeAlias = Sequence[Stacked[RowFunction]]
 # The thetas are the columns of a matrix, so that neighbours in memory fill the vector lanes.
 ThetaColumns: TypeAlias = Float[Array, "dims thetas"]
 
@@ -43,7 +46,7 @@ _MOST_THETAS_ON_GPU = 4096
 
 
 class RowSum(NamedTuple):
-    """A `RowSum` holds one source's `total` over some `rows`.
+    """A `RowSum` holds the `total` of each of some sources, which are its first axis, over `rows`.
 
     Within a loop, `rows` is None if every row counts, which saves counting them.
     """
@@ -67,7 +70,7 @@ class ThetaFrame(NamedTuple):
 class KernelChoice(NamedTuple):
     """A `KernelChoice` is a `kernel`, and the `most_thetas` to give it in one call."""
 
-    kernel: Callable[[Sequence[RowFunction], Unravel, TruthRows, ThetaColumns], list[RowSum]]
+    kernel: Callable[[Sources, Unravel, TruthRows, ThetaColumns], list[RowSum]]
     most_thetas: int
 
 
@@ -87,7 +90,7 @@ def choose_kernel(
 
 
 def sum_in_lanes(
-    sources: Sequence[RowFunction], unravel: Unravel, batch: TruthRows, thetas: ThetaColumns
+    sources: Sources, unravel: Unravel, batch: TruthRows, thetas: ThetaColumns
 ) -> list[RowSum]:
     """Sum the sources one row at a time, with the thetas side by side in the vector lanes.
 
@@ -95,9 +98,12 @@ def sum_in_lanes(
     """
     unravelled = jax.vmap(unravel, in_axes=1, out_axes=-1)(thetas)
 
+    def terms_of_source(row: Data, source: RowFunction) -> RowSum:
+        terms = jax.vmap(lambda theta: _masked(*source.read(theta, row), None), in_axes=-1)
+        return take_rows(terms(unravelled), np.s_[:, 0])
+
     def terms_of_row(row: Data) -> list[RowSum]:
-        terms = jax.vmap(lambda theta: _terms(sources, theta, row), in_axes=-1)(unravelled)
-        return jax.tree.map(lambda leaf: leaf[:, 0], terms)
+        return [map_alike(partial(terms_of_source, row), alike) for alike in sources]
 
     def add_rows(sums: list[RowSum], rows: Data) -> tuple[list[RowSum], None]:
         for index in range(_UNROLLED_ROWS):
@@ -119,49 +125,56 @@ def sum_in_lanes(
 
 
 def sum_in_pieces(
-    sources: Sequence[RowFunction], unravel: Unravel, batch: TruthRows, thetas: ThetaColumns
+    sources: Sources, unravel: Unravel, batch: TruthRows, thetas: ThetaColumns
 ) -> list[RowSum]:
     """Sum the sources over many rows at a time. This serves any function, and a padded batch."""
-    separable = all(source.separable for source in sources)
+    separable = all(alike.forms[0].separable for alike in sources)
     unravelled = jax.vmap(unravel, in_axes=1, out_axes=-1)(thetas)
 
-    def terms(piece: Data, mask: Array) -> list[RowSum]:
-        def at_theta(theta: Theta) -> list[RowSum]:
-            return _terms(sources, theta, piece, _mask_if_padded(mask, batch))
+    def terms(source: RowFunction, piece: Data, mask: Array) -> RowSum:
+        def at_theta(theta: Theta) -> RowSum:
+            return _masked(*source.read(theta, piece), _mask_if_padded(mask, batch))
 
         return jax.vmap(at_theta, in_axes=-1, out_axes=-1)(unravelled)
 
-    def sums_of_piece(piece: Data, mask: Array) -> list[RowSum]:
+    def sums_of_source(piece: Data, mask: Array, source: RowFunction) -> RowSum:
         if separable:
             # With the rows as the outer `vmap`, JAX keeps the thetas in the last axis. That is
             # where a matrix product puts them, so nothing has to be transposed.
             single_rows = take_rows((piece, mask), np.s_[:, None])
-            by_row = take_rows(jax.vmap(terms)(*single_rows), np.s_[:, 0])
+            by_row = take_rows(jax.vmap(partial(terms, source))(*single_rows), np.s_[:, 0])
         else:
-            by_row = terms(piece, mask)
+            by_row = terms(source, piece, mask)
         return jax.tree.map(lambda leaf: leaf.sum(axis=0, dtype=leaf.dtype), by_row)
+
+    def sums_of_piece(piece: Data, mask: Array) -> list[RowSum]:
+        return [map_alike(partial(sums_of_source, piece, mask), alike) for alike in sources]
 
     return _with_row_counts(_as_pieces(batch, separable).sum(sums_of_piece), batch)
 
 
 def sum_coefficients(
-    sources: Sequence[RowFunction], unravel: Unravel, batch: TruthRows, frame: ThetaFrame
+    sources: Sources, unravel: Unravel, batch: TruthRows, frame: ThetaFrame
 ) -> list[RowSum]:
-    """Sum the coefficients of one source that is quadratic in theta, in the frame's coordinates.
+    """Sum the coefficients of one stack of sources that are quadratic in theta, in the frame.
 
     The mean of such a function is the polynomial with the mean coefficients. So one pass over the
     rows scores any number of thetas.
     """
-    (source,) = sources
+    (alike,) = sources
 
     def theta_at(u: Array) -> Theta:
         return unravel(jnp.add(frame.centre, u @ frame.axes))
 
-    def terms(piece: Data, mask: Array) -> RowSum:
+    def terms(source: RowFunction, piece: Data, mask: Array) -> RowSum:
         values, selected = coefficients(source, theta_at, jnp.zeros_like(frame.centre), piece)
         return _masked(values, selected, _mask_if_padded(mask, batch))
 
-    return _with_row_counts([_as_pieces(batch, source.separable).sum_rows(terms)], batch)
+    def sums_of(source: RowFunction) -> RowSum:
+        sums = _as_pieces(batch, source.separable).sum_rows(partial(terms, source))
+        return _with_row_counts([sums], batch)[0]
+
+    return [map_alike(sums_of, alike, in_turn=True)]
 
 
 def _rows_per_piece(batch: TruthRows, separable: bool) -> int:
@@ -180,13 +193,6 @@ def _as_pieces(batch: TruthRows, separable: bool) -> Rows:
 def _mask_if_padded(mask: Bool[Array, " rows"], batch: TruthRows) -> Bool[Array, " rows"] | None:
     """Return a piece's mask, or None if the batch has no padding and so every row counts."""
     return None if batch.filled is None else mask
-
-
-def _terms(
-    sources: Sequence[RowFunction], theta: Theta, piece: Data, mask: Array | None = None
-) -> list[RowSum]:
-    """Return what each row of a piece adds to each source's sum."""
-    return [_masked(*source.read(theta, piece), mask) for source in sources]
 
 
 def _masked(values: Array, selected: Array | None, mask: Array | None) -> RowSum:
