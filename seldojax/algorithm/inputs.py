@@ -17,7 +17,8 @@ from seldojax.search.protocol import Search
 GivenConstraint: TypeAlias = str | Definition | Measure | RowFn
 GivenConstraints: TypeAlias = GivenConstraint | Sequence[GivenConstraint]
 
-# The programs grow with each constraint, and this many take minutes to compile.
+# A program grows with each constraint that is like no other, and this many of those take minutes
+# to compile.
 MOST_CONSTRAINTS = 200
 
 

@@ -1,1 +1,1 @@
-"""This package builds and caches compiled programs, and holds all the tuning of compilation."""
+"""This package builds and caches compiled programs, keeps them short, and tunes compilation."""

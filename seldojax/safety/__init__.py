@@ -7,6 +7,7 @@ candidates. Read the modules in this order, with docs/promise.md beside them.
 
 1. `shuffle` draws the random order by which the rows are split.
 2. `spec` describes what is tested: each constraint is a formula of some means, with a delta.
+   `checks` holds the constraints, and gives each its own part of the problem's arrays.
    `terms` builds that description, and decides which confidence bound each mean gets.
 3. `rows` evaluates one theta on the safety rows, and counts each unit once.
    `weighted_means` joins the two measures of each weighted mean into one sample.
@@ -22,6 +23,7 @@ These modules call some general mathematics, which is tested against independent
 | Where | What the promise needs from it |
 | --- | --- |
 | `bounds`, `bounds.joint` | Confidence bounds on a mean, and on a linear combination of means. |
+| `compiling.alike` | A loop over constraints or measures, which runs alike ones through `vmap`. |
 | `data.split` | The cut of a random order into candidate rows and safety rows. |
 | `constraints.linear`, `.formula` | A constraint's linear pieces, and interval arithmetic. |
 | `constraints.conditions` | The proof that two groups share no row. |
