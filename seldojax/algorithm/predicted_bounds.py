@@ -122,6 +122,37 @@ def estimates(spec: Spec, mean: Float[Array, " terms"]) -> Float[Array, " inequa
     return _by_inequality(spec, linear, by_formula, mean)
 
 
+def slopes_in_means(spec: RowSpec, mean: Array) -> Float[Array, "inequalities measures"]:
+    """Return the slope of each inequality in each measure's mean."""
+    slopes = jnp.asarray(spec.weights, mean.dtype)
+    if spec.divisors:
+        slopes @= jnp.nan_to_num(jax.jacfwd(spec.divided)(mean), posinf=0, neginf=0)
+    nonlinear = [check.inequalities.start for check in spec.checks.forms if not check.joint]
+    if nonlinear:
+        of_formulas = jax.jacrev(lambda at: pick(estimates(spec, at), nonlinear))(mean)
+        slopes = slopes.at[np.array(nonlinear)].set(of_formulas)
+    return slopes
+
+
+def excess_in_margins(
+    score: Score, estimate_slopes: Float[Array, "inequalities dims"], share: Array
+) -> tuple[Array, Array, Array]:
+    """Return each inequality's margin, its excess over a share of that, and the excess's slopes.
+
+    The last two are in margins. An inequality that is undefined at this point is left out.
+    """
+    has_margin = jnp.isfinite(score.margin) & (score.margin > 0)
+    unit = jnp.where(has_margin, score.margin, abs(score.estimate))
+    excess = score.estimate / unit + share
+    excess_slopes = estimate_slopes / unit[:, None]
+    is_defined = jnp.isfinite(excess) & jnp.isfinite(excess_slopes).all(axis=1)
+    return (
+        jnp.where(is_defined, unit, 1),
+        jnp.where(is_defined, excess, 0),
+        jnp.where(is_defined[:, None], excess_slopes, 0),
+    )
+
+
 @jax.custom_vjp
 def _with_finite_slopes(mean: Array) -> Array:
     """Return the means unchanged, and set to 0 any slope through them that is not finite.

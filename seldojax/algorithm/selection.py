@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -20,6 +19,7 @@ from seldojax.compiling.programs import compiled
 from seldojax.data.arrays import AnyArray, is_traced, namespace, refuse_tracers, to_host
 from seldojax.data.rows import take_rows
 from seldojax.errors import InputError
+from seldojax.safety.checks import Checks
 from seldojax.safety.spec import Spec
 from seldojax.search.protocol import Proposal, Score, Search, runs_on_host
 from seldojax.tracing.functions import STATIC
@@ -161,21 +161,28 @@ def _trace_of(spec: Spec, proposal: Proposal, ladder: Ladder) -> Trace | None:
     if scores is None or proposal.steps is None or proposal.multipliers is None:
         return None
     scores = take_rows(scores, slice(len(proposal.steps)))
+    xp = namespace(scores)
     optimum = proposal.optimum
     if optimum is None:
-        cheapest = jnp.argmin(jnp.where(jnp.isfinite(scores.cost), scores.cost, jnp.inf))
-        optimum = proposal.points[cheapest]
+        cheapest = xp.argmin(xp.where(xp.isfinite(scores.cost), scores.cost, xp.inf))
+        optimum = take_rows(proposal.points, cheapest)
     anchors = ladder.anchors
     if anchors is None or len(proposal.points) > len(proposal.steps):
-        anchors = jnp.zeros(0, int)
+        anchors = xp.zeros(0, "int32")
     inequality_passes = scores.estimate + scores.width <= 0
     return Trace(
         steps=proposal.steps,
         loss=scores.loss.mean,
-        estimates=jax.vmap(spec.g)(scores.measured.mean),
+        estimates=_g_of_rounds(spec.checks, scores.measured.mean),
         predicted_to_pass=(inequality_passes[:, None] | ~spec.owners).all(axis=2),
-        multipliers=jnp.where(spec.owners, proposal.multipliers[:, None], 0).sum(axis=2),
-        rungs=jnp.asarray(anchors),
-        unsafe_optimum=proposal.theta(optimum),
+        multipliers=xp.where(spec.owners, proposal.multipliers[:, None], 0).sum(axis=2),
+        rungs=anchors,
+        unsafe_optimum=proposal.theta(optimum[None])[0],
         means=scores.measured.mean,
     )
+
+
+@compiled
+def _g_of_rounds(checks: Checks, means: Float[AnyArray, "rounds measures"]) -> Array:
+    """Return each constraint's g after each round."""
+    return jax.vmap(checks.g)(means)

@@ -4,7 +4,7 @@ Selection and the test are one program each, and both run under a caller's `jit`
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import jax
@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from seldojax.algorithm.evaluator import Evaluator
 from seldojax.algorithm.inputs import checked_search
 from seldojax.algorithm.ladder import Ladder
+from seldojax.algorithm.newton import NewtonSearch
 from seldojax.algorithm.results.conclusion import Conclusion, conclude, conclude_with
 from seldojax.algorithm.scoring import RowScorer
 from seldojax.algorithm.traced_usefulness import TracedRules, broken_rules
@@ -46,6 +47,8 @@ _FEW_PARAMETERS = 24
 # Once the rows have been counted, the rungs' bounds are computed for about this many inequalities
 # at a time. More would need more memory, and gain little.
 _INEQUALITIES_AT_ONCE = 1024
+# A matrix product for fewer rungs than this would leave some of a CPU's vector lanes empty.
+_RUNGS_IN_A_PRODUCT = 16
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,8 @@ class RowEvaluator(TracedEvaluator):
         The default is the gradient search if every function has slopes, and there are either many
         parameters or smooth stand-ins to follow. Otherwise it is CMA-ES.
         """
+        if isinstance(search, NewtonSearch):
+            return replace(search, otherwise=self.choose_search(search.otherwise, theta))
         spec = self.spec
         dims = spec.layout.size
         objective_has_slopes = spec.objective is None or spec.objective.has_slope
@@ -205,9 +210,13 @@ class _LadderTest(NamedTuple):
         if self.count == 1:
             return take_rows(self.one_rung(take_rows(self.rungs, 0), on_scale=True), None)
         _, rates = self.rungs
-        most = loop_shapes().rungs if self.spec.separable else 1
+        most = loop_shapes().rungs
         if rates is not None:
             most = _INEQUALITIES_AT_ONCE // len(self.spec.offsets)
+        elif not self.spec.separable:
+            most = 1
+        elif any(function.multiplies_matrices for function in self.spec.values.forms):
+            most = max(most, _RUNGS_IN_A_PRODUCT)
         return map_in_batches(self.one_rung, self.rungs, most)
 
 

@@ -17,6 +17,7 @@ from seldojax.data.rows import Rows, count_rows
 from seldojax.data.theta import Theta
 
 if TYPE_CHECKING:
+    from seldojax.algorithm.decisions.classifier import Classifier
     from seldojax.algorithm.scoring import RowScorer
     from seldojax.safety.spec import RowSpec
     from seldojax.search.cma import CMAES, LocalScorer
@@ -49,9 +50,12 @@ UNOPTIMISED: CompilerOptions = {"xla_backend_optimization_level": 0}
 _FEW_OPERATIONS = 4e8
 # With this many, the newer code generator repays its time, since it vectorises sums over rows.
 _MANY_OPERATIONS = 8e9
-# The next five are rough counts, and only need the right order of magnitude.
+# These are rough counts, and only need the right order of magnitude.
 _PASSES_OF_A_TEST = 256  # The betting bound does about as much arithmetic as this many passes.
 _PROBES = 8
+_PASSES_TO_LEARN = 32
+_OPERATIONS_PER_TABULATED_NUMBER = 400
+_OPERATIONS_PER_SIMULATED_INEQUALITY = 1e6
 _OPERATIONS_PER_RANDOM_WORD = 1000
 _OPERATIONS_PER_SCORE = 2000  # This predicts the test, and does one point's share of a step.
 _OPERATIONS_PER_VALUE_OF_A_T_TEST = 100
@@ -121,6 +125,34 @@ def _of_local_search(
     return local.search.passes_for(centre.size) * _of_scoring(local, centre[None])
 
 
+def _of_learning(classifier: "Classifier", rows: Rows, start: Array, *others: object) -> float:
+    """Count the operations that learn a linear score. A network's are unknown."""
+    return (
+        _PASSES_TO_LEARN * start.size * count_rows(rows.data) if classifier.is_linear else math.inf
+    )
+
+
+def _of_finding_knots(score: "RowScorer", classifier: "Classifier", learnt: Array) -> float:
+    """Count the operations that search for a classifier's decisions."""
+    per_row = _OPERATIONS_PER_TABULATED_NUMBER * len(classifier.costs) * (len(score.spec.terms) + 2)
+    return per_row * count_rows(score.rows.data) + _of_simulating(score.spec)
+
+
+def _of_expanding(score: "RowScorer", start: Array) -> float:
+    """Count the operations that find a regression's curvature."""
+    return start.size * _of_one_pass(score.spec, start, score.rows)
+
+
+def _of_newton_rounds(score: "RowScorer", points: Array) -> float:
+    """Count the operations of all the calls that score a regression's points."""
+    return _PASSES_TO_LEARN * _of_one_pass(score.spec, points, score.rows)
+
+
+def _of_simulating(spec: "RowSpec", *others: object, **keywords: object) -> float:
+    """Count the operations that simulate the tests of some paths."""
+    return _OPERATIONS_PER_SIMULATED_INEQUALITY * len(spec.offsets)
+
+
 def _of_random_words(key: PRNGKeyArray, use: int, *, size: int) -> float:
     """Count the operations that draw the random words for a shuffle."""
     return _OPERATIONS_PER_RANDOM_WORD * size
@@ -136,11 +168,20 @@ def _of_t_test(rows: Rows, *others: object, **keywords: object) -> float:
 OPERATIONS: dict[str, Callable[..., float]] = {
     "seldojax.algorithm.certify._key_from_values": _of_one_pass,
     "seldojax.algorithm.certify._report_on": _of_safety_test,
-    "seldojax.algorithm.paths._choose": _negligible,
+    "seldojax.algorithm.decisions.score.learn_score": _of_learning,
+    "seldojax.algorithm.decisions.search._find_knots": _of_finding_knots,
+    "seldojax.algorithm.decisions.search._rungs_of_paths": _negligible,
+    "seldojax.algorithm.decisions.search._thetas": _negligible,
+    "seldojax.algorithm.newton._expand": _of_expanding,
+    "seldojax.algorithm.newton._score_points": _of_newton_rounds,
+    "seldojax.algorithm.newton._step": _of_simulating,
+    "seldojax.algorithm.path_choice.choose_ladder": _of_simulating,
+    "seldojax.algorithm.paths._choose": _of_simulating,
     "seldojax.algorithm.paths._search_paths": _negligible,
     "seldojax.algorithm.qsa._search_key": _negligible,
     "seldojax.algorithm.results.conclusion.conclude": _negligible,
     "seldojax.algorithm.selection._select_in_one_program": _of_selection,
+    "seldojax.algorithm.selection._g_of_rounds": _negligible,
     "seldojax.bounds.ttest._bound": _of_t_test,
     "seldojax.bounds.ttest._moments": _of_t_test,
     "seldojax.experiments.forecast._simulated": _negligible,

@@ -1,11 +1,15 @@
 """This module holds the sizes of loops, which differ between a CPU and a GPU."""
 
+import math
 import os
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
+import numpy as np
 from jax import lax
+
+from seldojax.data.arrays import AnyArray, is_traced, to_host
 
 Items = TypeVar("Items")
 Output = TypeVar("Output")
@@ -56,3 +60,18 @@ def map_in_batches(fn: Callable[[Items], Output], items: Items, most: int) -> Ou
         return jax.vmap(fn)(items)
     size = max(size for size in range(1, max(most, 1) + 1) if count % size == 0)
     return lax.map(fn, items, batch_size=size if size > 1 else None)
+
+
+def in_batches(
+    program: Callable[[Items, AnyArray], Output], first: Items, points: AnyArray, size: int
+) -> Output:
+    """Return `program(first, points)`, for a program that treats each of its points alone.
+
+    On the host it is called with `size` points at a time, so one compilation serves any number.
+    """
+    if is_traced(first, points):
+        return program(first, points)
+    count, dims = points.shape
+    batches = np.resize(points, (math.ceil(count / size), size, dims))
+    results = [to_host(program(first, batch)) for batch in batches]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from seldojax.algorithm.decisions.search import DecisionSearch
 from seldojax.algorithm.inputs import GivenConstraints, listed, needs_table
 from seldojax.algorithm.methods import METHODS, name_of
+from seldojax.algorithm.newton import NewtonSearch
 from seldojax.algorithm.objective import Setup, TracedObjective, traced_objective
 from seldojax.algorithm.traced import TracedEvaluator
 from seldojax.algorithm.traced_usefulness import TracedRules
@@ -163,12 +164,13 @@ class Plan:
 
         A search for decisions holds the whole model, which other entries cover. So only its
         settings are recorded, completed by the model's own, which is how older folders hold them.
+        They hold the settings of a regression's gradient search too, and no other.
         """
         search = self.settings.requested_search or self.search
         family = getattr(self.problem.f_hat, "__self__", None)
         if isinstance(search, DecisionSearch) and isinstance(family, SearchSpace):
             return completed_search(search.settings, family.search)
-        return search
+        return search.otherwise if isinstance(search, NewtonSearch) else search
 
     def _optional_identity(self) -> dict[str, object]:
         """Return the entries of the identity that only some experiments have."""

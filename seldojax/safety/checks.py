@@ -121,6 +121,10 @@ class Checks(Sequence[Check]):
         """Give each constraint its own part of something that has an entry for each inequality."""
         return Runs(whole, [form.inequalities for form in self.forms])
 
+    def g(self, means: Float[Array, " measures"]) -> Float[Array, " constraints"]:
+        """Return each constraint's g at these means of the measures."""
+        return self.at_means(lambda check, own: check.formula.value(own)[None], means)
+
     def at_means(
         self, fn: Callable[[Check, Array], Array], means: Float[Array, " measures"]
     ) -> Array:

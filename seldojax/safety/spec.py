@@ -147,7 +147,7 @@ class Spec:
 
     def g(self, means: Float[Array, " measures"]) -> Float[Array, " constraints"]:
         """Return each constraint's g at these means of the measures."""
-        return self.checks.at_means(lambda check, own: check.formula.value(own)[None], means)
+        return self.checks.g(means)
 
     def divided(self, means: Float[Array, " measures"]) -> Float[Array, " measures"]:
         """Return the measures' means, with each weighted mean in the place of its products."""

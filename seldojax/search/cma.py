@@ -21,6 +21,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from seldojax.compiling.programs import compiled
 from seldojax.data.arrays import AnyArray, is_traced, to_host
+from seldojax.data.loops import in_batches
 from seldojax.data.rows import take_rows
 from seldojax.data.theta import Theta, count_parameters
 from seldojax.errors import InputError, positive_number, whole_number
@@ -39,7 +40,7 @@ _MOST_ROUNDS = 6
 _REMEASURE_RATIO = 8
 # There is also one if the search has moved this many steps along an axis, since that was too short.
 _FAR = 100
-# Outside a program, points are scored in multiples of this many, so that one program serves all.
+# Outside a program, this many points are scored at a time, which is all that a ladder needs.
 _POINTS_AT_ONCE = 32
 
 
@@ -75,11 +76,7 @@ class LocalScorer(NamedTuple):
 
     def scores(self, points: Float[AnyArray, "points dims"]) -> Score:
         """Score several points."""
-        if is_traced(self, points):
-            return _score_points(self, points)
-        count, dims = points.shape
-        padded = np.resize(points, (count + -count % _POINTS_AT_ONCE, dims))
-        return take_rows(to_host(_score_points(self, padded)), slice(count))
+        return in_batches(_score_points, self, points, _POINTS_AT_ONCE)
 
 
 class _RoundsSoFar(NamedTuple):

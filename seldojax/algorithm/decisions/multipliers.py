@@ -13,18 +13,16 @@ the rule settle in the middle.
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
 from seldojax.algorithm.decisions.classifier import later_probabilities, stakes
 from seldojax.algorithm.decisions.rules import Chunk, Rule, Rules, Sums, decided
-from seldojax.algorithm.predicted_bounds import estimates
-from seldojax.data.arrays import pick
+from seldojax.algorithm.predicted_bounds import excess_in_margins, slopes_in_means
 from seldojax.numerics.products import inner_products
+from seldojax.numerics.quadratic import minimise_with_penalties
 from seldojax.safety.spec import RowSpec
 from seldojax.search.protocol import BOLDEST_SHARE, Score
 
@@ -43,12 +41,8 @@ _LONGEST_STEP = 0.5
 _PENALTY = 0.5
 # The curvature is only rough, so a step takes this share of the fall in cost that it suggests.
 _DAMPING = 0.8
-# These shares of the mean curvature and of the penalty's keep the steps finite in flat directions.
+# This share of the mean curvature keeps the steps finite in flat directions.
 _LEAST_CURVATURE = 1e-3
-_JITTER = 1e-6
-# Each quadratic programme takes this many Newton steps, each of the best of these lengths.
-_NEWTON_STEPS = 6
-_STEP_LENGTHS = np.array([0, 0.01, 0.03, 0.1, 0.25, 0.5, 1])
 
 
 class Solutions(NamedTuple):
@@ -92,7 +86,8 @@ def solve(rules: Rules, start: Rule) -> Solutions:
         score = rules.score_from(local.changes)
         slopes = Sums.split(local.slopes * rules.scales / temperature)
         curvature = local.curvature * jnp.outer(rules.scales, rules.scales) / temperature
-        unit, excess, excess_slopes = _excess(rules.scorer.spec, score, slopes, share)
+        estimate_slopes = _estimate_slopes(rules.scorer.spec, score, slopes)
+        unit, excess, excess_slopes = excess_in_margins(score, estimate_slopes, share)
         # The cost is divided by the stake, so that its unit does not matter.
         cost_slope = _DAMPING * slopes.expected_cost / (count * stake)
         step = _minimise(cost_slope, curvature / (count * stake), excess, excess_slopes)
@@ -124,56 +119,17 @@ def _local(rules: Rules, rule: Rule, temperature: Array, chunk: Chunk) -> _Local
     )
 
 
-def _excess(spec: RowSpec, score: Score, slopes: Sums, share: Array) -> tuple[Array, Array, Array]:
-    """Return each inequality's margin, its excess over a share of that, and the excess's slopes.
-
-    The last two are in margins. An inequality that is undefined at this rule is left out.
-    """
+def _estimate_slopes(spec: RowSpec, score: Score, slopes: Sums) -> Array:
+    """Return the slope of each inequality's estimate in each of the rule's coordinates."""
     mean = jnp.nan_to_num(score.measured.mean)
     count = jnp.maximum(score.measured.count, 1)
     mean_slopes = (slopes.values - mean[:, None] * slopes.counts) / count[:, None]
-    estimate_slopes = _slopes_in_means(spec, mean) @ mean_slopes
-
-    has_margin = jnp.isfinite(score.margin) & (score.margin > 0)
-    unit = jnp.where(has_margin, score.margin, abs(score.estimate))
-    excess = score.estimate / unit + share
-    excess_slopes = estimate_slopes / unit[:, None]
-    is_defined = jnp.isfinite(excess) & jnp.isfinite(excess_slopes).all(axis=1)
-    return (
-        jnp.where(is_defined, unit, 1),
-        jnp.where(is_defined, excess, 0),
-        jnp.where(is_defined[:, None], excess_slopes, 0),
-    )
-
-
-def _slopes_in_means(spec: RowSpec, mean: Array) -> Float[Array, "inequalities measures"]:
-    """Return the slope of each inequality in each measure's mean."""
-    slopes = jnp.asarray(spec.weights, mean.dtype)
-    if spec.divisors:
-        slopes @= jnp.nan_to_num(jax.jacfwd(spec.divided)(mean), posinf=0, neginf=0)
-    nonlinear = [check.inequalities.start for check in spec.checks.forms if not check.joint]
-    if nonlinear:
-        of_formulas = jax.jacrev(lambda at: pick(estimates(spec, at), nonlinear))(mean)
-        slopes = slopes.at[np.array(nonlinear)].set(of_formulas)
-    return slopes
+    return slopes_in_means(spec, mean) @ mean_slopes
 
 
 def _minimise(cost_slope: Array, curvature: Array, excess: Array, excess_slopes: Array) -> Rule:
     """Return the step that minimises the piecewise quadratic in this module's docstring."""
     identity = jnp.eye(len(cost_slope), dtype=cost_slope.dtype)
     curvature += _LEAST_CURVATURE * curvature.diagonal().mean() * identity
-
-    def objective(step: Rule) -> Array:
-        broken = jnp.maximum(excess + excess_slopes @ step, 0)
-        return cost_slope @ step + step @ curvature @ step / 2 + _PENALTY * broken @ broken / 2
-
-    def newton_step(_: Array, step: Rule) -> Rule:
-        active = jnp.where((excess + excess_slopes @ step > 0)[:, None], excess_slopes, 0)
-        hessian = curvature + _PENALTY * active.T @ active
-        factor = jnp.linalg.cholesky(hessian + _JITTER * hessian.trace() * identity)
-        goal = -cho_solve((factor, True), cost_slope + _PENALTY * excess @ active)
-        goal = jnp.where(jnp.isfinite(goal).all(), goal, step)
-        tries = step + _STEP_LENGTHS.astype(step.dtype)[:, None] * (goal - step)
-        return tries[jnp.nan_to_num(jax.vmap(objective)(tries), nan=jnp.inf).argmin()]
-
-    return lax.fori_loop(0, _NEWTON_STEPS, newton_step, jnp.zeros_like(cost_slope))
+    root = _PENALTY**0.5
+    return minimise_with_penalties(cost_slope, curvature, root * excess, root * excess_slopes)

@@ -55,16 +55,10 @@ OPTIMUM = len(SHARES) + 1
 
 
 class Knots(NamedTuple):
-    """`Knots` holds scored rules, and the paths through them.
-
-    Attributes:
-        rules, scores: the rules and their scores.
-        paths: the positions of each path's knots, the safest first. A short path repeats its last.
-    """
+    """`Knots` holds some `rules` and their `scores`."""
 
     rules: Float[Array, "rules coordinates"]
     scores: Score
-    paths: Int[np.ndarray, "paths knots"]
 
 
 def lay_paths(rules: Rules, optimum: Rule, solutions: Solutions) -> Knots:
@@ -86,7 +80,7 @@ def lay_paths(rules: Rules, optimum: Rule, solutions: Solutions) -> Knots:
     price = _LEAST_SAVING * scores.loss.sd[_BOLDEST] / jnp.sqrt(rules.count)
     cost = scores.cost + jnp.where(holds_estimates, price, 0)
     cost = cost.at[OPTIMUM].subtract(price)
-    return Knots(knots, scores._replace(cost=cost), _paths())
+    return Knots(knots, scores._replace(cost=cost))
 
 
 def _ray(start: Rule, move: Rule) -> Float[Array, "knots coordinates"]:
@@ -122,8 +116,11 @@ def _straight_rays(rules: Rules, solutions: Solutions) -> list[Array]:
     return [_ray(solutions.rules[_AT_MARGIN], move), _ray(solutions.rules[_BOLDEST], -2 * move)]
 
 
-def _paths() -> Int[np.ndarray, "paths knots"]:
-    """Return the positions of each path's knots, among the solutions and then the rays."""
+def paths() -> Int[np.ndarray, "paths knots"]:
+    """Return the positions of each path's knots, among the solutions and then the rays.
+
+    A path has its safest knot first, and a short one repeats its last.
+    """
 
     def ray(number: int) -> list[int]:
         first = OPTIMUM + number * len(_RAY)

@@ -94,6 +94,29 @@ class BestConstant(NamedTuple):
     pivotal: Int[Array, ""]
 
 
+class Coordinates(NamedTuple):
+    """`Coordinates` says which model each rule stands for.
+
+    Attributes:
+        learnt: the point that gives the score.
+        scales: multiplies each coordinate's `moves`, to a root mean square of 1 or else to 0.
+        weights: what each coordinate adds to the weights of the contrasts, before its scale.
+    """
+
+    learnt: Float[Array, " dims"]
+    scales: Float[Array, " coordinates"]
+    weights: Float[Array, "inputs contrasts coordinates"]
+
+    def theta(self, classifier: Classifier, rule: Rule) -> Float[Array, " dims"]:
+        """Return the model that decides by a rule."""
+        return classifier.within_signs(self.theta_of_any_signs(classifier, rule * self.scales))
+
+    def theta_of_any_signs(self, classifier: Classifier, scaled: Rule) -> Float[Array, " dims"]:
+        """Return the model for a rule times `scales`, before any weight is held at 0."""
+        layer = classifier.last_layer(self.learnt) + classifier.layer_of(self.weights @ scaled)
+        return classifier.with_last_layer(self.learnt, layer)
+
+
 @dataclass(frozen=True)
 class Rules:
     """`Rules` scores the rules around one learnt score.
@@ -101,10 +124,8 @@ class Rules:
     Attributes:
         scorer: the problem, and the numbers of its rows.
         classifier: the model.
-        learnt: the point that gives the score.
+        coordinates: the models that the rules stand for.
         chunks: the rows.
-        scales: multiplies each coordinate's `moves`, to a root mean square of 1 or else to 0.
-        weights: what each coordinate adds to the weights of the contrasts, before its scale.
         constant_sums: the joined `Sums` of each constant decision.
         constant: the best of those.
         centre, spread: the mean of each learnt contrast, and their standard deviation.
@@ -112,10 +133,8 @@ class Rules:
 
     scorer: RowScorer
     classifier: Classifier
-    learnt: Float[Array, " dims"]
+    coordinates: Coordinates
     chunks: Tabulated[Chunk]
-    scales: Float[Array, " coordinates"]
-    weights: Float[Array, "inputs contrasts coordinates"]
     constant_sums: Float[Array, "classes sums"]
     constant: BestConstant
     centre: Float[Array, " contrasts"]
@@ -124,21 +143,16 @@ class Rules:
     @property
     def count(self) -> Float[Array, ""]:
         """Return the number of candidate rows."""
-        return jnp.asarray(self.scorer.rows.count, self.learnt.dtype)
+        return jnp.asarray(self.scorer.rows.count, self.scales.dtype)
+
+    @property
+    def scales(self) -> Float[Array, " coordinates"]:
+        """Return the scale of each coordinate."""
+        return self.coordinates.scales
 
     def of_biases(self, biases: Float[AnyArray, " contrasts"]) -> Rule:
         """Return the rule that only adds these biases."""
         return jnp.pad(biases.astype(self.scales.dtype), (0, len(self.scales) - len(biases)))
-
-    def theta(self, rule: Rule) -> Float[Array, " dims"]:
-        """Return the model that decides by a rule."""
-        return self.classifier.within_signs(self._theta_of_any_signs(rule * self.scales))
-
-    def _theta_of_any_signs(self, scaled: Rule) -> Float[Array, " dims"]:
-        """Return the model for a rule times `scales`, before any weight is held at 0."""
-        classifier = self.classifier
-        layer = classifier.last_layer(self.learnt) + classifier.layer_of(self.weights @ scaled)
-        return classifier.with_last_layer(self.learnt, layer)
 
     def contrasts(self, rule: Rule, chunk: Chunk) -> Contrasts:
         """Return a rule's contrasts for some rows. They are 0 for a masked row."""
@@ -156,7 +170,7 @@ class Rules:
 
     def _held_back(self, scaled: Rule) -> Float[Array, "inputs contrasts"]:
         """Return what the contrasts' weights gain when those with the wrong sign are held at 0."""
-        point = self._theta_of_any_signs(scaled)
+        point = self.coordinates.theta_of_any_signs(self.classifier, scaled)
         change = self.classifier.last_layer(self.classifier.within_signs(point) - point)
         return self.classifier.contrasts_of(change)
 

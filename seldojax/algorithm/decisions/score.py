@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seldojax.algorithm.decisions.classifier import Classifier, log_losses
 from seldojax.compiling.pinning import unpinned
+from seldojax.compiling.programs import compiled
 from seldojax.data.rows import Data, Rows
 from seldojax.search.lagrangian import Lagrangian
 
@@ -50,6 +51,7 @@ class Learnt(NamedTuple):
     steps: Int[Array, ""]
 
 
+@compiled
 def learn_score(classifier: Classifier, rows: Rows, start: Point, settings: Lagrangian) -> Learnt:
     """Minimise the log loss on rows that are in random order. Only a network reads `settings`."""
     start = classifier.within_signs(start)

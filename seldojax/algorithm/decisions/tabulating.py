@@ -20,7 +20,14 @@ from seldojax.algorithm.decisions.directions import (
     Regression,
     inverse_root,
 )
-from seldojax.algorithm.decisions.rules import BestConstant, Chunk, Rules, Sums, moments_of_sums
+from seldojax.algorithm.decisions.rules import (
+    BestConstant,
+    Chunk,
+    Coordinates,
+    Rules,
+    Sums,
+    moments_of_sums,
+)
 from seldojax.algorithm.scoring import RowScorer
 from seldojax.algorithm.usefulness import keeps_limits
 from seldojax.data.rows import Data
@@ -162,10 +169,12 @@ def make_rules(scorer: RowScorer, classifier: Classifier, learnt: Float[Array, "
     return Rules(
         scorer=scorer,
         classifier=classifier,
-        learnt=learnt,
+        coordinates=Coordinates(
+            learnt,
+            scales=jnp.pad(scales, (contrast_count, 0), constant_values=1),
+            weights=jnp.concatenate([bias_weights, directions.weights], axis=2),
+        ),
         chunks=chunks,
-        scales=jnp.pad(scales, (contrast_count, 0), constant_values=1),
-        weights=jnp.concatenate([bias_weights, directions.weights], axis=2),
         constant_sums=totals.table,
         constant=constant,
         centre=score.mean,

@@ -195,7 +195,7 @@ def _prepare_test(
         case JointTest.WEIGHTED:
             return weighted_test(samples, terms, delta, exclusive)
         case JointTest.WELCH:
-            return welch_test(samples, terms, delta)
+            return welch_test(samples, terms, delta, may_overlap=may_overlap)
         case JointTest.MOVER:
             return mover_test(samples, bounds, terms, delta)
 

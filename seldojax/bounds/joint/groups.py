@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Num
 
 from seldojax.bounds.clopper_pearson import is_high
 from seldojax.bounds.samples import Samples
@@ -58,8 +58,14 @@ def count_groups(samples: Samples) -> GroupCounts:
     else:
         highs, sizes = samples.counts
         shared = samples.rows.sum(overlaps)
+    return GroupCounts(sizes, highs, shared, status_of(samples, sizes))
+
+
+def status_of(samples: Samples, sizes: Num[Array, " K"]) -> Float[Array, " K"]:
+    """Return the `status` of `GroupCounts`, for samples that select these numbers of rows."""
+    mean = samples.moments.mean
     status = jnp.where(jnp.isfinite(mean) & samples.inside, jnp.zeros_like(mean), jnp.nan)
-    return GroupCounts(sizes, highs, shared, jnp.where(sizes > 0, status, jnp.inf))
+    return jnp.where(sizes > 0, status, jnp.inf)
 
 
 def are_disjoint(

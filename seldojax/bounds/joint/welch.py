@@ -25,6 +25,7 @@ from seldojax.bounds.joint.groups import (
     UpperBounds,
     count_groups,
     standard_scores,
+    status_of,
     sum_of_used,
 )
 from seldojax.bounds.samples import Samples
@@ -63,26 +64,29 @@ class _InfluenceSums(NamedTuple):
     group_cubes: Float[Array, "J T"]
 
 
-def welch_test(samples: Samples, terms: Int[Array, "J T"], delta: Float[Array, ""]) -> UpperBounds:
+def welch_test(
+    samples: Samples, terms: Int[Array, "J T"], delta: Float[Array, ""], *, may_overlap: bool = True
+) -> UpperBounds:
     """Return the function that gives Welch's bound on each combination.
 
-    Each call of it makes a pass over the rows. A covariance matrix would spare that pass, but would
-    round away the variance of a difference of nearly equal measures.
+    If the groups may overlap, each call of it makes a pass over the rows. A covariance matrix would
+    spare that pass, but would round away the variance of a difference of nearly equal measures.
     """
-    groups = count_groups(samples)
     moments = samples.moments
+    shared = count_groups(samples).shared if may_overlap else jnp.diag(moments.count)
+    influence_sums = _influence_sums if may_overlap else _influence_sums_of_disjoint
     count = jnp.maximum(moments.count, 1)
     freedom = jnp.maximum(count - 1, 1)
     bounded = jnp.asarray([kind.bounded for kind in samples.supports.kinds])
     low = samples.supports.low
     high = samples.supports.high
     refused = ~bounded & (lacks_variance(moments) | (moments.count < LEAST_ROWS))
-    status = groups.status + jnp.where(refused, jnp.inf, 0)
+    status = status_of(samples, moments.count) + jnp.where(refused, jnp.inf, 0)
 
     # This is 1 / freedom for a term with itself or with another on the same rows, and 0 for
     # disjoint groups.
     root = lax.rsqrt(count * freedom)
-    coupling = (groups.shared * jnp.outer(root, root))[terms[:, :, None], terms[:, None, :]]
+    coupling = (shared * jnp.outer(root, root))[terms[:, :, None], terms[:, None, :]]
     # A small group's variance is often underestimated, so it is weighted by its own t squared.
     weighting_delta = jnp.minimum(delta, _LARGEST_WEIGHTING_DELTA)
     group_weight = (rough_t_critical(weighting_delta, freedom) ** 2)[terms]
@@ -101,7 +105,7 @@ def welch_test(samples: Samples, terms: Int[Array, "J T"], delta: Float[Array, "
         errors = jnp.where(used, coefficients * sd * lax.rsqrt(rows), 0)
         # Squares and cubes are taken in this unit, so that they cannot underflow.
         unit = jnp.maximum(jnp.abs(errors), imagined).max(axis=1, keepdims=True)
-        sums = _influence_sums(samples, terms, errors / unit * lax.rsqrt(freedom[terms]))
+        sums = influence_sums(samples, terms, errors / unit * lax.rsqrt(freedom[terms]))
         variance = sums.squares + jnp.sum((imagined / unit) ** 2, axis=1)
         error = unit[:, 0] * jnp.sqrt(variance)
 
@@ -160,6 +164,21 @@ def _raised_for_skewness(
     # The factor is NaN if only imagined rows vary, and `fmax` then leaves Hall's value.
     critical = jnp.fmax(hall_critical(t, sums.cubes / variance**1.5), t * factor)
     return jnp.where(has_heavy_tail(group_skewness, rows).any(axis=1), jnp.inf, critical)
+
+
+def _influence_sums_of_disjoint(
+    samples: Samples, terms: Int[Array, "J T"], weights: Float[Array, "J T"]
+) -> _InfluenceSums:
+    """Do as `_influence_sums` does for groups that share no row, from their moments alone.
+
+    A row's influence is then one weight times one standard score. The squares of a sample's n
+    standard scores add up to n - 1, and their cubes to n times its skewness.
+    """
+    moments = samples.moments
+    varies = (moments.sd > 0) & jnp.isfinite(moments.mean)
+    squares = weights**2 * jnp.where(varies, moments.count - 1, 0)[terms]
+    cubes = weights**3 * jnp.where(varies, moments.count * samples.skewness, 0)[terms]
+    return _InfluenceSums(squares.sum(axis=1), cubes.sum(axis=1), squares, cubes)
 
 
 def _influence_sums(

@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from seldojax.algorithm.decisions.classifier import Classifier, cost_biases
 from seldojax.algorithm.decisions.search import DecisionSearch
+from seldojax.algorithm.newton import NewtonSearch
 from seldojax.constraints.conditions import is_among
 from seldojax.data.rows import Data, RowFn, take_rows
 from seldojax.data.task import Task
@@ -25,6 +26,8 @@ from seldojax.tracing.replay import Replay
 
 def usual_search(family: SearchSpace, data: Data) -> Search:
     """Return the search that a family gets by default, on rows that have the columns of `data`."""
+    if family.task.classes is None and family.model.is_linear:
+        return NewtonSearch(family.search)
     if not family.task.decides:
         return family.search
     assert family.costs is not None
