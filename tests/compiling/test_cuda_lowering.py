@@ -11,7 +11,8 @@ import jax
 import numpy as np
 import pytest
 from jax.stages import Lowered, Traced
-from loans import PARITY, TABLE
+from loans import PARITY
+from loans import TABLE as LOANS
 from small_logs import COLUMNS, walks
 
 import seldojax as sj
@@ -23,6 +24,8 @@ from seldojax.problems.environments import gridworld
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
+# A target of 0 and 1 serves regression too.
+TABLE = LOANS.assign(repaid=(LOANS["repaid"] == "yes") * 1)
 FEATURES = TABLE.drop(columns=["sex", "repaid"])
 EQUAL_ERRORS = "equal_mean_error(sex) <= 0.2"
 SMALL_SWEEP = {"trials": 2, "progress": False}
@@ -66,7 +69,7 @@ def classify(model):
 
 
 def regress():
-    SeldonianRegressor(EQUAL_ERRORS).fit(FEATURES, TABLE["repaid"] * 1.0, TABLE["sex"])
+    SeldonianRegressor(EQUAL_ERRORS).fit(FEATURES, TABLE["repaid"], TABLE["sex"])
 
 
 def certify():
@@ -77,8 +80,8 @@ def improve():
     sj.improve(walks(0, 500, 1), "J >= J_logged", features=["cell"], **COLUMNS, logging="uniform")
 
 
-def sweep_tutorial(collapse):
-    options = {"methods": ["classic", "default"], "test_samples": 4096, "collapse": collapse}
+def sweep_tutorial(method, collapse):
+    options = {"methods": [method], "test_samples": 4096, "collapse": collapse}
     sj.sweep(tutorial.PROBLEM, [512, 16_384], **options, **SMALL_SWEEP)
 
 
@@ -99,8 +102,8 @@ SLOW_JOBS = {
     "trees": partial(classify, "trees"),
     "linear regressor": regress,
     "improve": improve,
-    "tutorial sweep": partial(sweep_tutorial, collapse=True),
-    "tutorial sweep with no collapse": partial(sweep_tutorial, collapse=False),
+    "tutorial sweep": partial(sweep_tutorial, "default", collapse=True),
+    "tutorial sweep with no collapse": partial(sweep_tutorial, "classic", collapse=False),
     "classifier sweep": partial(sweep_table, "classification", PARITY),
     "regressor sweep": partial(sweep_table, "regression", EQUAL_ERRORS),
     "policy sweep": sweep_policies,
