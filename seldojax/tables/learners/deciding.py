@@ -37,7 +37,7 @@ def usual_search(family: SearchSpace, data: Data) -> Search:
 
 def as_classifier(family: SearchSpace, data: Data) -> Classifier:
     """Describe a family of deciding classifiers. Only the shapes and dtypes of `data` are read."""
-    row = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), data)
+    row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], jax.typeof(x).dtype), data)
     for_score, for_groups = family.model.last_marks(
         family.task, family.width, family.for_score, family.for_groups
     )
