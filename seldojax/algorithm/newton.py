@@ -22,7 +22,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from seldojax.algorithm.predicted_bounds import excess_in_margins, slopes_in_means
 from seldojax.algorithm.scoring import RowScorer
 from seldojax.compiling.programs import compiled
-from seldojax.data.arrays import AnyArray, is_traced, to_host
+from seldojax.data.arrays import is_traced, namespace, to_host
 from seldojax.data.loops import in_batches
 from seldojax.data.rows import Data, take_rows
 from seldojax.numerics.moments import read_chunk
@@ -44,7 +44,7 @@ _STIFFNESS = 300.0
 # This share of the curvature's mean diagonal is added to it, for directions that no row has.
 _JITTER = 1e-6
 
-Points = Float[AnyArray, "shares dims"]
+Points = Float[Array, "shares dims"]
 
 
 @jax.tree_util.register_dataclass
@@ -79,6 +79,7 @@ class NewtonSearch(Search[RowScorer, Array]):
         """Return the point for each share of the margin. The search needs no random numbers."""
         if not _is_quadratic_programme(score.spec):
             return self.otherwise.candidates(key, score, start)
+        xp = namespace(score, start)
         model = to_host(_expand(score, start))
         spec = score.spec.without_functions()
 
@@ -92,8 +93,8 @@ class NewtonSearch(Search[RowScorer, Array]):
             return next_state, (points, scores, multipliers)
 
         state = _Round(
-            moves=np.zeros((len(_SHARES), len(model.axes)), start.dtype),
-            shifts=np.zeros((len(_SHARES), len(spec.offsets)), start.dtype),
+            moves=xp.zeros((len(_SHARES), len(model.axes)), start.dtype),
+            shifts=xp.zeros((len(_SHARES), len(spec.offsets)), start.dtype),
         )
         if is_traced(score, start):
             _, rounds = lax.scan(next_round, state, length=_ROUNDS)
@@ -106,7 +107,7 @@ class NewtonSearch(Search[RowScorer, Array]):
             scores,
             evaluations=_ROUNDS * len(_SHARES),
             score=scores_of,
-            steps=np.arange(1, len(_SHARES) + 1, dtype=np.int32),
+            steps=xp.arange(1, len(_SHARES) + 1, dtype=np.int32),
             multipliers=multipliers,
             optimum=model.optimum,
         )
@@ -135,9 +136,9 @@ class _Model(NamedTuple):
         slopes: the slope of each measure's mean along each of them.
     """
 
-    optimum: Float[AnyArray, " dims"]
-    axes: Float[AnyArray, "axes dims"]
-    slopes: Float[AnyArray, "measures axes"]
+    optimum: Float[Array, " dims"]
+    axes: Float[Array, "axes dims"]
+    slopes: Float[Array, "measures axes"]
 
 
 class _Round(NamedTuple):
@@ -149,8 +150,8 @@ class _Round(NamedTuple):
             the inequality's multiplier, divided by the penalty's stiffness.
     """
 
-    moves: Float[AnyArray, "shares axes"]
-    shifts: Float[AnyArray, "shares inequalities"]
+    moves: Float[Array, "shares axes"]
+    shifts: Float[Array, "shares inequalities"]
 
 
 @compiled

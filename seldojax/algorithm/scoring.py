@@ -246,6 +246,11 @@ class RowMinibatches:
         """Return the number of rows for the steps."""
         return self.rows.count
 
+    @property
+    def most(self) -> int:
+        """Return the length of their arrays."""
+        return count_rows(self.rows.data)
+
     def score(self, point: Array) -> Score:
         """Score a point in full. Held-out rows reveal overfitting, so their cost has no penalty."""
         score = self.scorer(point)

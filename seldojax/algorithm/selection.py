@@ -52,14 +52,15 @@ def select(
     search: Search | Pinned[Search],
 ) -> Selection:
     """Run the search from `start`, and return its points as the method's ladder."""
-    if runs_on_host(unpinned(search)):
-        return to_host(_select_on_host(key, score, start, unpinned(search)))
-    search = pin(search)
+    plain = unpinned(search)
+    if runs_on_host(plain):
+        return to_host(_select_on_host(key, score, start, plain))
     # A user's search or method is promised to run under `jit`, so it cannot be cut into stages.
-    is_all_ours = not isinstance(search, Pinned) and is_ours(score.spec.method)
-    if is_all_ours and not is_traced(key, score, start) and unpinned(search).has_stages(score):
-        return to_host(_select(key, score, to_host(start), search))
-    return to_host(_select_in_one_program(key, score, start, search))
+    is_all_ours = is_ours(plain) and is_ours(score.spec.method)
+    if is_all_ours and not is_traced(key, score, start) and plain.has_stages(score):
+        return to_host(_select(key, score, to_host(start), plain))
+    pinned = search if isinstance(search, Pinned) else pin(search)
+    return to_host(_select_in_one_program(key, score, start, pinned))
 
 
 def with_overlap(search: Search, call: Callable[[], Output]) -> Output:
@@ -176,13 +177,13 @@ def _trace_of(spec: Spec, proposal: Proposal, ladder: Ladder) -> Trace | None:
         estimates=_g_of_rounds(spec.checks, scores.measured.mean),
         predicted_to_pass=(inequality_passes[:, None] | ~spec.owners).all(axis=2),
         multipliers=xp.where(spec.owners, proposal.multipliers[:, None], 0).sum(axis=2),
-        rungs=anchors,
+        rungs=xp.asarray(anchors),
         unsafe_optimum=proposal.theta(optimum[None])[0],
         means=scores.measured.mean,
     )
 
 
 @compiled
-def _g_of_rounds(checks: Checks, means: Float[AnyArray, "rounds measures"]) -> Array:
+def _g_of_rounds(checks: Checks, means: Float[Array, "rounds measures"]) -> Array:
     """Return each constraint's g after each round."""
     return jax.vmap(checks.g)(means)

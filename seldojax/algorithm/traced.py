@@ -4,8 +4,8 @@ Selection and the test are one program each, and both run under a caller's `jit`
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -102,7 +102,8 @@ class RowEvaluator(TracedEvaluator):
         parameters or smooth stand-ins to follow. Otherwise it is CMA-ES.
         """
         if isinstance(search, NewtonSearch):
-            return replace(search, otherwise=self.choose_search(search.otherwise, theta))
+            self.choose_search(search.otherwise, theta)  # This raises an error if it cannot run.
+            return search
         spec = self.spec
         dims = spec.layout.size
         objective_has_slopes = spec.objective is None or spec.objective.has_slope
@@ -177,7 +178,8 @@ def _test_with_ratios(spec: RowSpec, ladder: Ladder, rows: Rows, total: IntScala
     return conclude_with(spec, ladder, evidence, total, with_ratios_on_scale)
 
 
-class _LadderTest(NamedTuple):
+@dataclass(frozen=True)
+class _LadderTest:
     """A `_LadderTest` runs the safety test on a ladder's rungs.
 
     Attributes:
@@ -196,7 +198,7 @@ class _LadderTest(NamedTuple):
     def of(cls, spec: RowSpec, ladder: Ladder, rows: Rows) -> Self:
         """Prepare the test. Rates are counted for all the rungs in one pass over the rows."""
         count = len(ladder.rungs)
-        thetas = jax.vmap(spec.layout)(ladder.rungs)
+        thetas = jax.vmap(spec.layout.__call__)(ladder.rungs)
         rates = count_rates(spec, thetas, rows, count) if has_only_rates(spec, rows) else None
         return cls(spec, rows, ladder.ends(spec), count, (thetas, rates))
 

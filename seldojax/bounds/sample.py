@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seldojax.data.arrays import FloatScalar, IntScalar, as_floats
@@ -236,5 +235,4 @@ def fold_in_order(
 
     if rows.chunk == total:
         return visit(0, state)
-    chunks = (rows.count + rows.chunk - 1) // rows.chunk
-    return lax.fori_loop(0, chunks, visit, state)
+    return rows.for_each_chunk(visit, state)

@@ -107,7 +107,7 @@ def _of_measuring(search: "CMAES", score: "RowScorer", theta: Array) -> float:
 def _of_scoring(local: "LocalScorer", points: Array) -> float:
     """Count the operations that score some points, from moments or from the rows."""
     collapsed = local.neighbourhood.moments.collapsed
-    per_point = _OPERATIONS_PER_SCORE + sum(
+    per_point: float = _OPERATIONS_PER_SCORE + sum(
         each.scaled_covariance.size for each in collapsed.values()
     )
     score = cast("RowScorer", local.scorer)

@@ -1,18 +1,31 @@
-"""This module holds the sizes of loops, which differ between a CPU and a GPU."""
+"""This module holds the loops whose sizes and forms differ between a CPU and a GPU.
+
+A GPU cannot decide by itself whether a loop goes on. Unless the number of turns is known when the
+program is compiled, it waits for the host at every turn. So its loops take some turns whether they
+are needed or not, and discard the results of those that were not. The outcome is the same.
+"""
 
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, ArrayLike, Bool
 
-from seldojax.data.arrays import AnyArray, is_traced, to_host
+from seldojax.data.arrays import AnyArray, IntScalar, is_traced, to_host
 
 Items = TypeVar("Items")
 Output = TypeVar("Output")
+State = TypeVar("State")
+
+# A GPU takes this many turns at a time of a loop whose length has no limit. It is a judgement,
+# which trades waits against turns that are not needed.
+_TURNS_BETWEEN_CHECKS = 32
 
 
 class LoopShapes(NamedTuple):
@@ -27,8 +40,7 @@ class LoopShapes(NamedTuple):
             is in the cache.
         batched: whether a sweep's data sizes, and its trials' draws, run as one batch and not one
             after another.
-        skips_padding: whether a loop stops as soon as its work is done. A GPU must then wait at
-            every turn for the host to decide, so its loops have a length that is known in advance.
+        skips_padding: whether a loop stops as soon as its work is done.
     """
 
     chunk: int
@@ -50,6 +62,59 @@ def loop_shapes() -> LoopShapes:
     return CPU if backend == "cpu" else GPU
 
 
+def repeat_while(
+    goes_on: Callable[[State], Bool[ArrayLike, ""]],
+    step: Callable[[State], State],
+    state: State,
+    *,
+    between_checks: int,
+    most: int | None = None,
+) -> State:
+    """Do as `lax.while_loop` does. On a GPU, the host is asked only every so many turns.
+
+    If the loop is sure to end within `most` turns, and those are no more, it is never asked.
+    """
+    if loop_shapes().skips_padding:
+        return lax.while_loop(goes_on, step, state)
+
+    def some_turns(turns: int, state: State) -> State:
+        return lax.fori_loop(0, turns, lambda _, now: _either(goes_on(now), step(now), now), state)
+
+    if most is not None and most <= between_checks:
+        return some_turns(most, state)
+    return lax.while_loop(goes_on, partial(some_turns, between_checks), state)
+
+
+def repeat(
+    turns: IntScalar, step: Callable[[Array, State], State], state: State, *, most: int | None
+) -> State:
+    """Do as `lax.fori_loop(0, turns, step, state)` does.
+
+    `most` is a limit on a traced number of turns, with which a GPU never waits, or else None.
+    """
+    if loop_shapes().skips_padding or not is_traced(turns):
+        return lax.fori_loop(0, turns, step, state)
+
+    def step_if_due(index: Array, state: State) -> State:
+        return _either(index < turns, step(index, state), state)
+
+    if most is not None:
+        return lax.fori_loop(0, most, step_if_due, state)
+
+    def some_turns(burst: Array, state: State) -> State:
+        first = burst * _TURNS_BETWEEN_CHECKS
+        return lax.fori_loop(
+            0, _TURNS_BETWEEN_CHECKS, lambda index, now: step_if_due(first + index, now), state
+        )
+
+    return lax.fori_loop(0, -(-turns // _TURNS_BETWEEN_CHECKS), some_turns, state)
+
+
+def _either(condition: Bool[ArrayLike, ""], if_true: State, if_false: State) -> State:
+    """Return one of two pytrees. Nothing of the other reaches the result, not even a NaN."""
+    return jax.tree.map(partial(jnp.where, condition), if_true, if_false)
+
+
 def map_in_batches(fn: Callable[[Items], Output], items: Items, most: int) -> Output:
     """Apply `fn` along the first axis of a pytree, to at most this many items at a time.
 
@@ -62,9 +127,7 @@ def map_in_batches(fn: Callable[[Items], Output], items: Items, most: int) -> Ou
     return lax.map(fn, items, batch_size=size if size > 1 else None)
 
 
-def in_batches(
-    program: Callable[[Items, AnyArray], Output], first: Items, points: AnyArray, size: int
-) -> Output:
+def in_batches(program: Callable[..., Output], first: Items, points: AnyArray, size: int) -> Output:
     """Return `program(first, points)`, for a program that treats each of its points alone.
 
     On the host it is called with `size` points at a time, so one compilation serves any number.

@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Int, PyTree, Shaped
 from seldojax.data.alignment import require_same_order
 from seldojax.data.arrays import AnyArray, IntScalar, RowIndex, as_array, is_traced
 from seldojax.data.frames import as_pandas, is_frame
-from seldojax.data.loops import loop_shapes
+from seldojax.data.loops import loop_shapes, repeat
 from seldojax.data.split import Units
 from seldojax.data.theta import Theta
 from seldojax.errors import InputError
@@ -191,6 +191,16 @@ class Rows:
         """Return the number of rows in the range."""
         return self.stop - self.start
 
+    @property
+    def chunks(self) -> IntScalar:
+        """Return the number of chunks that cover the range."""
+        return (self.count + self.chunk - 1) // self.chunk
+
+    @property
+    def most_chunks(self) -> int:
+        """Return the number of chunks that cover the arrays, and so any range of them."""
+        return math.ceil(count_rows(self.data) / self.chunk)
+
     def in_one_chunk(self) -> "Rows":
         """Return the same range, without its units, as a single chunk that spans the arrays."""
         return Rows(self.data, self.start, self.stop, count_rows(self.data))
@@ -239,8 +249,11 @@ class Rows:
 
         shapes = jax.eval_shape(term, *self.chunk_at(0))
         zeros = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
-        chunks = (self.count + self.chunk - 1) // self.chunk
-        return lax.fori_loop(0, chunks, add_chunk, zeros)
+        return self.for_each_chunk(add_chunk, zeros)
+
+    def for_each_chunk(self, step: Callable[[Array, Total], Total], state: Total) -> Total:
+        """Apply `state = step(index, state)` for the number of each of the range's chunks."""
+        return repeat(self.chunks, step, state, most=self.most_chunks)
 
     def sum_rows(self, term: Callable[[Data, Array], Total]) -> Total:
         """Return the sum over the rows of a term whose arrays have the rows as their last axis.

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array
 
 from seldojax.data.arrays import IntScalar
-from seldojax.data.rows import Data, Rows, Total, count_rows, take_rows
+from seldojax.data.rows import Data, Rows, Total, take_rows
 
 Entry = TypeVar("Entry")
 Sum = TypeVar("Sum")
@@ -50,7 +50,7 @@ def tabulate(
     # With `jit`, one trace serves both to find the shapes and as the body of the loop.
     compute = jax.jit(compute)
     entry_shapes, sum_shapes = jax.eval_shape(compute, *rows.chunk_at(0))
-    room = -(-count_rows(rows.data) // rows.chunk)
+    room = rows.most_chunks
 
     def add_chunk(index: Array, carried: tuple[Entry, Sum]) -> tuple[Entry, Sum]:
         entries, total = carried
@@ -58,8 +58,7 @@ def tabulate(
         write = partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
         return jax.tree.map(write, entries, entry), jax.tree.map(jnp.add, total, term)
 
-    filled = (rows.count + rows.chunk - 1) // rows.chunk
     empty = jax.tree.map(lambda leaf: lax.empty((room, *leaf.shape), leaf.dtype), entry_shapes)
     zeros = jax.tree.map(jnp.zeros_like, sum_shapes)
-    entries, total = lax.fori_loop(0, filled, add_chunk, (empty, zeros))
-    return Tabulated(entries, filled), total
+    entries, total = rows.for_each_chunk(add_chunk, (empty, zeros))
+    return Tabulated(entries, rows.chunks), total

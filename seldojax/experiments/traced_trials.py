@@ -179,7 +179,7 @@ class TracedTrials:
         # The ranges cover every point of the grid, so that the points share their programs.
         cuts = [cut for each in range(len(plan.points)) for cut in plan.cuts(each)[sizes]]
         first_safety_row = 0 if loop_shapes().skips_padding else min(cuts)
-        ranges = {
+        ranges: dict[Step, range] = {
             select_in_trial: range(max(cuts)),
             examine_in_trial: range(first_safety_row, max(plan.sizes[sizes])),
         }

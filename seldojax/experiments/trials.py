@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from seldojax.algorithm.methods import Default
 from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import row_bytes
 from seldojax.experiments.blocks import Block
@@ -16,7 +17,7 @@ from seldojax.experiments.host_trials import HostJob, HostSearch, PlainBaseline,
 from seldojax.experiments.method_runs import Draws
 from seldojax.experiments.plan import Plan
 from seldojax.experiments.predictors import PredictorScorer
-from seldojax.experiments.traced_trials import TracedTrials
+from seldojax.experiments.traced_trials import TracedTrials, groups_of_sizes
 from seldojax.experiments.workers import Workers
 from seldojax.safety.status import Status
 from seldojax.search.protocol import Workload, working_numbers_of
@@ -33,8 +34,8 @@ _LANES = 16
 # Beyond about this many parameters a quadratic function has too many coefficients to collapse, so
 # no memory is set aside for them.
 _MOST_COLLAPSED_DIMS = 100
-# A program holds a trial's rows about twice: as they were drawn, and rearranged for its loops.
-_COPIES_OF_THE_ROWS = 2
+# Each run's ladder is kept until it is tested, and has about this many rungs.
+_RUNGS = Default().rungs
 
 
 class Trials:
@@ -108,19 +109,26 @@ def block_width(plan: Plan, workers: Workers) -> int:
 
 def _bytes_per_trial(plan: Plan) -> int:
     """Return a rough count of the memory that one trial needs, from its largest arrays."""
-    numbers_per_run = plan.objective.working_numbers(plan.flat_theta.size)
-    if numbers_per_run is None:
-        numbers_per_run = working_numbers_of(plan.search, _workload(plan))
-    runs_at_once = len(plan.sizes) if loop_shapes().batched and plan.truth.separable else 1
-    bytes_of_rows = _COPIES_OF_THE_ROWS * max(plan.sizes) * row_bytes(plan.population.row)
-    return bytes_of_rows + runs_at_once * numbers_per_run * plan.flat_theta.dtype.itemsize
+    row = row_bytes(plan.population.row)
+    bytes_of_programs = []
+    for sizes in groups_of_sizes(plan.sizes, together=plan.truth.separable):
+        numbers_per_run = plan.objective.working_numbers(plan.flat_theta.size)
+        if numbers_per_run is None:
+            numbers_per_run = working_numbers_of(plan.search, _workload(plan, sizes))
+        runs = len(plan.sizes[sizes])
+        runs_at_once = runs if loop_shapes().batched else 1
+        numbers = runs_at_once * numbers_per_run + runs * _RUNGS * plan.flat_theta.size
+        # A program copies the rows that it reads.
+        copied = max(plan.sizes[sizes]) * row
+        bytes_of_programs.append(copied + numbers * plan.flat_theta.dtype.itemsize)
+    return max(plan.sizes) * row + max(bytes_of_programs)
 
 
-def _workload(plan: Plan) -> Workload:
-    """Return the sizes of the plan's largest search."""
+def _workload(plan: Plan, sizes: slice) -> Workload:
+    """Return the sizes of the plan's largest search among those at these positions."""
     functions = plan.truth.functions
     dims = plan.flat_theta.size
-    rows = max(plan.sizes)
+    rows = max(max(plan.cuts(point)[sizes]) for point in range(len(plan.points)))
     has_quadratic = any(function.degree <= 2 for function in functions)
     collapses = plan.settings.collapse and has_quadratic and dims <= _MOST_COLLAPSED_DIMS
     return Workload(

@@ -34,9 +34,9 @@ Output = TypeVar("Output")
 _CPU_BYTES_EACH = 2**27
 _MOST_THREADS = 16
 # On a GPU, one thread prepares a block while the other's runs. The counts of memory are rough, so
-# the threads together plan for a quarter of it.
+# the threads together plan for half of it.
 _THREADS_ON_A_GPU = 2
-_GPU_HEADROOM = 4
+_GPU_HEADROOM = 2
 # Some of JAX's allocators keep no statistics. The GPU is then taken to have a small card's memory.
 _ASSUMED_GPU_BYTES = 2**33
 # Each thread has this many tasks queued, so that none idles while the caller stores a result.

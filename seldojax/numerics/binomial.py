@@ -23,8 +23,10 @@ from jax import lax
 from jax.scipy.special import erfc
 from jaxtyping import Array, Bool, Float, Int
 
-# This only guards against an endless loop, since Halley's method triples its digits at each step.
-_MOST_STEPS = 30
+from seldojax.data.loops import repeat_while
+
+# Halley's method triples its digits at each step. The tests against SciPy need half this many.
+_MOST_STEPS = 8
 # Far from the root, Halley's step is kept within this factor of Newton's, which always converges.
 _MOST_CORRECTION = 2
 # A step of this many epsilons is rounding, and ends the iteration however narrow the distribution.
@@ -164,7 +166,7 @@ def _beta_quantile(a: Array, b: Array, z: Array) -> Array:
 
     start = _approximate_quantile(a, b, z, sd)
     first = _BetaIterate(jnp.asarray(0), jnp.ones(start.shape, bool), start)
-    last = lax.while_loop(continues, halley_step, first)
+    last = repeat_while(continues, halley_step, first, between_checks=_MOST_STEPS, most=_MOST_STEPS)
     return jnp.where(last.unsettled, jnp.nan, last.offset)
 
 

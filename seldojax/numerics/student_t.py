@@ -22,6 +22,7 @@ from jax import lax
 from jax.scipy.special import gammaln, ndtri
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from seldojax.data.loops import repeat_while
 from seldojax.forking import refuse_forked_process
 
 # Term k of Fisher's expansion is polynomial(z^2) / (divisor * nu^k). Each entry holds the
@@ -49,6 +50,8 @@ _GRID_IN_FLOAT64 = (-3.4, 3.6, 48)
 _STEP_TOLERANCE = 0.3
 # This only guards against an endless loop, since Newton's method doubles its digits at each step.
 _MOST_NEWTON_STEPS = 30
+# A GPU takes this many at a time, which is nearly always enough.
+_STEPS_BETWEEN_CHECKS = 6
 
 # `erf_inv` is infinite at -1 and 1. This is about the least distance from them that float32 holds.
 _ERF_MARGIN = 1e-7
@@ -196,7 +199,7 @@ def _invert_tail(tail: Array, nu: Array, wanted: Array) -> Array:
 
     start = jnp.where(central, fixed_target, -fixed_target / nu)
     first = _TailIterate(jnp.asarray(0), jnp.any(wanted), start, jnp.ones_like(start))
-    last = lax.while_loop(continues, newton_step, first)
+    last = repeat_while(continues, newton_step, first, between_checks=_STEPS_BETWEEN_CHECKS)
     # JAX cannot differentiate the loop in reverse. The added term is zero, but has the derivative
     # of log s in the tail.
     return jnp.sqrt(nu) * jnp.exp(last.log_s + (target - fixed_target) / last.slope)

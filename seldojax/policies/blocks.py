@@ -12,10 +12,9 @@ from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from seldojax.data.loops import loop_shapes
+from seldojax.data.loops import loop_shapes, repeat
 from seldojax.data.rows import take_rows
 from seldojax.policies.episodes import Episodes, Steps
 
@@ -51,15 +50,17 @@ class EpisodeBlocks:
         steps: the steps that the blocks refer to.
         blocks: the blocks, stacked along a leading axis.
         count: the number of episodes, not counting padding.
+        one_step: whether no episode has more than one step.
     """
 
     steps: Steps[Array]
     blocks: EpisodeBlock
     count: Int[Array, ""]
+    one_step: bool
 
     @classmethod
     def of(cls, episodes: Episodes, *, one_step: bool) -> Self:
-        """Sort episodes into blocks. `one_step` says that none has more than one step."""
+        """Sort episodes into blocks."""
         chunk = loop_shapes().chunk
         size = min(len(episodes.length), chunk if one_step else chunk // _BLOCKS_PER_CHUNK)
         member = episodes.member & (episodes.length > 0)[:, None]
@@ -72,7 +73,7 @@ class EpisodeBlocks:
             return jnp.moveaxis(padded.reshape(-1, size, *array.shape[1:]), 1, -1)
 
         blocks = EpisodeBlock(*map(in_blocks, longest_first))
-        return cls(jax.tree.map(jnp.asarray, episodes.steps), blocks, episodes.count)
+        return cls(jax.tree.map(jnp.asarray, episodes.steps), blocks, episodes.count, one_step)
 
     @property
     def size(self) -> int:
@@ -86,7 +87,7 @@ class EpisodeBlocks:
             return visit(state, take_rows(self.blocks, index))
 
         used_blocks = (self.count + self.size - 1) // self.size
-        return lax.fori_loop(0, used_blocks, visit_block, state)
+        return repeat(used_blocks, visit_block, state, most=len(self.blocks.first))
 
     def through(
         self,
@@ -105,7 +106,8 @@ class EpisodeBlocks:
         longest = block.length[0]
 
         def at_time(done: Array, state: State) -> State:
-            t = longest - 1 - done if backwards else done
+            # A GPU takes some turns past the end, which must stay within the arrays.
+            t = jnp.clip(longest - 1 - done if backwards else done, 0, jnp.maximum(longest - 1, 0))
             running = t < block.length
             places = jnp.where(running, block.first, block.first[0]) + t
             steps = jax.tree.map(
@@ -113,4 +115,4 @@ class EpisodeBlocks:
             )
             return step(state, steps, t, running)
 
-        return lax.fori_loop(0, longest, at_time, state)
+        return repeat(longest, at_time, state, most=1 if self.one_step else None)

@@ -23,6 +23,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from seldojax.data.arrays import AnyArray, FloatScalar
+from seldojax.data.loops import repeat_while
 from seldojax.numerics import softmax
 from seldojax.policies.blocks import EpisodeBlock, EpisodeBlocks, Running, State
 from seldojax.policies.episodes import Steps
@@ -316,4 +317,6 @@ def _conjugate_gradients(
         )
 
     at_zero = _ConjugateState(0, jnp.zeros_like(target), remainder=target, direction=target)
-    return lax.while_loop(is_unfinished, iterate, at_zero).solution
+    return repeat_while(
+        is_unfinished, iterate, at_zero, between_checks=_MOST_ITERATIONS, most=_MOST_ITERATIONS
+    ).solution

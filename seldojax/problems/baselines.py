@@ -57,7 +57,7 @@ class Unconstrained:
         # The search expects a value for each constraint, and there are none.
         empty = jnp.zeros(0, start.dtype)
         minibatches = replace(rows, chunk=min(family.search.batch_rows, count_rows(rows.data)))
-        minibatch_count = (rows.count + minibatches.chunk - 1) // minibatches.chunk
+        minibatch_count = minibatches.chunks
 
         def losses(point: Array, batch: Data) -> Array:
             return -family.f_hat(unravel(point), batch).astype(start.dtype)
@@ -85,7 +85,7 @@ class Unconstrained:
             mean_loss = total * jnp.asarray(minibatch_count, start.dtype) / count
             return mean_loss + penalty(point), empty
 
-        path = descend(evaluate, estimate, start, rows.count, family.search)
+        path = descend(evaluate, estimate, start, rows.count, count_rows(rows.data), family.search)
         best = jnp.argmin(jnp.nan_to_num(path.scores.cost, nan=jnp.inf))
         return unravel(path.points[best])
 

@@ -15,12 +15,11 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from seldojax.compiling.programs import compiled
-from seldojax.data.arrays import AnyArray, is_traced, to_host
+from seldojax.data.arrays import is_traced, namespace, to_host
 from seldojax.data.loops import in_batches
 from seldojax.data.rows import take_rows
 from seldojax.data.theta import Theta, count_parameters
@@ -52,8 +51,8 @@ class _Neighbourhood(NamedTuple):
         moments: what the scorer has prepared for such points.
     """
 
-    centre: Float[AnyArray, " dims"]
-    axes: Float[AnyArray, "dims dims"]
+    centre: Float[Array, " dims"]
+    axes: Float[Array, "dims dims"]
     moments: LocalMoments
 
 
@@ -74,7 +73,7 @@ class LocalScorer(NamedTuple):
         """Return the flat theta at these local coordinates."""
         return self.search.within_bounds(self.neighbourhood.centre + u @ self.neighbourhood.axes)
 
-    def scores(self, points: Float[AnyArray, "points dims"]) -> Score:
+    def scores(self, points: Float[Array, "points dims"]) -> Score:
         """Score several points."""
         return in_batches(_score_points, self, points, _POINTS_AT_ONCE)
 
@@ -91,12 +90,12 @@ class _RoundsSoFar(NamedTuple):
         evaluations: the number of points that all the rounds have scored.
     """
 
-    number: Int[ArrayLike, ""]
-    settled: Bool[ArrayLike, ""]
-    next_start: Float[AnyArray, " dims"]
+    number: Int[Array, ""]
+    settled: Bool[Array, ""]
+    next_start: Float[Array, " dims"]
     neighbourhood: _Neighbourhood | None
-    points: Float[AnyArray, "stages dims"]
-    evaluations: Int[ArrayLike, ""]
+    points: Float[Array, "stages dims"]
+    evaluations: Int[Array, ""]
 
 
 @jax.tree_util.register_dataclass
@@ -166,11 +165,12 @@ class CMAES(Search[TracedScorer, Array]):
 
     def candidates(self, key: PRNGKeyArray, score: TracedScorer, start: Array) -> Proposal[Array]:
         """Search in rounds, and return the last round's points in its local coordinates."""
+        xp = namespace(key, score, start)
 
         def next_round(last: _RoundsSoFar) -> _RoundsSoFar:
             neighbourhood = to_host(_neighbourhood_of(self, score, last.next_start))
             local = LocalScorer.of(self, score, neighbourhood)
-            at_origin = take_rows(local.scores(np.zeros((1, start.size), start.dtype)), 0)
+            at_origin = take_rows(local.scores(xp.zeros((1, start.size), start.dtype)), 0)
             points, evaluations = to_host(
                 _search_locally(
                     key, last.number, local, at_origin, unconstrained=score.has_bias_path
@@ -179,7 +179,7 @@ class CMAES(Search[TracedScorer, Array]):
             end = safest_useful_point(points)
             settled = to_host(_has_settled(LocalScorer(self, score, neighbourhood), end))
             return _RoundsSoFar(
-                number=last.number + np.int32(1),
+                number=last.number + 1,
                 settled=settled,
                 next_start=local.theta(end),
                 neighbourhood=neighbourhood,
@@ -187,11 +187,12 @@ class CMAES(Search[TracedScorer, Array]):
                 evaluations=evaluations + last.evaluations,
             )
 
-        def unfinished(last: _RoundsSoFar) -> Bool[ArrayLike, ""]:
+        def unfinished(last: _RoundsSoFar) -> Bool[Array, ""]:
             return ~last.settled & (last.number < _MOST_ROUNDS)
 
-        no_points = np.zeros((count_stages(ladder=score.ladder), start.size), start.dtype)
-        rounds = _RoundsSoFar(np.int32(0), np.False_, start, None, no_points, np.int32(0))
+        no_points = xp.zeros((count_stages(ladder=score.ladder), start.size), start.dtype)
+        zero = xp.zeros((), "int32")
+        rounds = _RoundsSoFar(zero, xp.asarray(False), start, None, no_points, evaluations=zero)
         if is_traced(key, score, start):
             shapes = jax.eval_shape(partial(_neighbourhood_of, self, score), jnp.asarray(start))
             rounds = rounds._replace(neighbourhood=jax.tree.map(jnp.zeros_like, shapes))
@@ -301,7 +302,7 @@ def _score_point(local: LocalScorer, u: Float[Array, " dims"]) -> Score:
 
 
 @compiled
-def _score_points(local: LocalScorer, points: Float[AnyArray, "points dims"]) -> Score:
+def _score_points(local: LocalScorer, points: Float[Array, "points dims"]) -> Score:
     """Score several points."""
     return jax.vmap(partial(_score_point, local))(points)
 
@@ -309,7 +310,7 @@ def _score_points(local: LocalScorer, points: Float[AnyArray, "points dims"]) ->
 @compiled
 def _search_locally(
     key: PRNGKeyArray,
-    number: Int[ArrayLike, ""],
+    number: Int[Array, ""],
     local: LocalScorer,
     at_origin: Score,
     *,

@@ -24,6 +24,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from seldojax.data.arrays import FloatScalar, IntScalar
+from seldojax.data.loops import repeat_while
 
 if TYPE_CHECKING:
     from evosax.algorithms import CMA_ES
@@ -200,7 +201,9 @@ def evolve(
             cheapest=unscored,
         )
         run_key = jax.random.fold_in(key, index) if settings.restarts else key
-        run = lax.while_loop(unfinished, partial(next_generation, run_key), run)
+        run = repeat_while(
+            unfinished, partial(next_generation, run_key), run, between_checks=_LEAST_GENERATIONS
+        )
         return run.best, evaluations + run.generation * population
 
     unscored = BestPoint(

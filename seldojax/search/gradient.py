@@ -28,6 +28,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seldojax.compiling.pinning import Pinned, unpinned
 from seldojax.data.arrays import FloatScalar, IntScalar
+from seldojax.data.loops import repeat
 from seldojax.search.protocol import Score
 
 if TYPE_CHECKING:
@@ -174,6 +175,7 @@ def descend(
     estimate_of: MinibatchEstimate,
     start: Float[Array, " dims"],
     rows: IntScalar,
+    most_rows: int,
     settings: GradientSettings,
 ) -> Descent:
     """Minimise the cost, then meet the constraints, and then gain the whole margin.
@@ -183,6 +185,7 @@ def descend(
         estimate_of: gives the cost and the estimates of one minibatch.
         start: the first point.
         rows: the number of rows from which the minibatches are taken.
+        most_rows: a limit on that number, which is known when the program is compiled.
         settings: the learning rate, the optimiser and the number of steps.
     """
     import optax  # It is slow to import, and not every program searches.
@@ -195,6 +198,7 @@ def descend(
     optimizer = make_optimizer(1.0)
     root_of_rows = jnp.sqrt(jnp.asarray(rows, dtype))
     steps_per_round = jnp.asarray(settings.steps_in_a_round(rows), jnp.int32)
+    most_steps = int(settings.steps_in_a_round(most_rows))
 
     def run_round(state: _DescentState, plan: _RoundPlan) -> tuple[_DescentState, Descent]:
         score = evaluate(state.point)
@@ -231,8 +235,8 @@ def descend(
             return point + rate * update, optimizer_state
 
         steps = jnp.where(plan.number < ROUNDS, steps_per_round, 0)
-        point, optimizer_state = lax.fori_loop(
-            jnp.int32(0), steps, take_step, (anchor, state.optimizer_state)
+        point, optimizer_state = repeat(
+            steps, take_step, (anchor, state.optimizer_state), most=most_steps
         )
         next_state = _DescentState(
             point, optimizer_state, multipliers, anchor, anchor_score, rate_factor, scales

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from seldojax.compiling.pinning import Pinned, pin
-from seldojax.data.arrays import IntScalar
+from seldojax.data.arrays import IntScalar, namespace
 from seldojax.data.theta import Theta, count_parameters
 from seldojax.errors import InputError, positive_number, whole_number
 from seldojax.search.gradient import ROUNDS, MakeOptimizer, descend
@@ -92,7 +92,7 @@ class Lagrangian(Search[TracedScorer, Array]):
         if self.steps is not None:
             return math.ceil(self.steps / ROUNDS)
         least = _LEAST_PATIENT_STEPS_IN_A_ROUND if self.patient else _LEAST_STEPS_IN_A_ROUND
-        return jnp.maximum(least, rows // (self.batch_rows * _ROUNDS_PER_EPOCH))
+        return namespace(rows).maximum(least, rows // (self.batch_rows * _ROUNDS_PER_EPOCH))
 
     def candidates(self, key: PRNGKeyArray, score: TracedScorer, start: Array) -> Proposal[Array]:
         """Return the start, and the point at which each round ended.
@@ -121,7 +121,9 @@ class Lagrangian(Search[TracedScorer, Array]):
         def evaluate(point: Array) -> Score:
             return minibatches.score(theta_at(point))
 
-        descent = descend(evaluate, estimate, first_point, minibatches.count, settings)
+        descent = descend(
+            evaluate, estimate, first_point, minibatches.count, minibatches.most, settings
+        )
         return Proposal(
             descent.points,
             descent.scores,

@@ -152,6 +152,10 @@ class Minibatches(Protocol):
     def count(self) -> IntScalar:
         """Return the number of rows from which the minibatches are taken."""
 
+    @property
+    def most(self) -> int:
+        """Return a limit on `count` that is known when the program is compiled."""
+
     def score(self, point: Float[Array, " dims"]) -> Score:
         """Score a point on all the rows or, for a large network, on those that no step uses."""
 

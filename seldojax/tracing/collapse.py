@@ -35,7 +35,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from seldojax.data.arrays import AnyArray
+from seldojax.data.arrays import AnyArray, namespace
 from seldojax.data.rows import Data, Rows
 from seldojax.data.theta import Theta
 from seldojax.numerics.moments import Moments, covariance, safe_sqrt
@@ -135,12 +135,13 @@ class Collapsed(NamedTuple):
     rows: Float[Array, ""]
 
     def padded_to(self, length: int) -> "Collapsed":
-        """Return stacked moments on the host, with zeros for more monomials, up to a length."""
+        """Return stacked moments with zeros for more monomials, up to a length."""
         more = (0, length - self.mean.shape[-1])
+        xp = namespace(self)
         return self._replace(
-            mean=np.pad(self.mean, ((0, 0), more)),
-            scale=np.pad(self.scale, ((0, 0), more)),
-            scaled_covariance=np.pad(self.scaled_covariance, ((0, 0), more, more)),
+            mean=xp.pad(self.mean, ((0, 0), more)),
+            scale=xp.pad(self.scale, ((0, 0), more)),
+            scaled_covariance=xp.pad(self.scaled_covariance, ((0, 0), more, more)),
         )
 
     def __call__(self, u: Float[Array, " dims"]) -> Moments:

@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from seldojax.algorithm.decisions.classifier import Classifier, log_losses
 from seldojax.compiling.pinning import unpinned
 from seldojax.compiling.programs import compiled
+from seldojax.data.loops import repeat, repeat_while
 from seldojax.data.rows import Data, Rows
 from seldojax.search.lagrangian import Lagrangian
 
@@ -124,7 +125,7 @@ def _minimise_by_lbfgs(classifier: Classifier, rows: Rows, start: Point) -> Lear
     with jax.enable_x64(False):  # optax would otherwise give part of its state float64.
         memory = lbfgs.init(start)
     first = _Lbfgs(start, infinity, jnp.zeros_like(start), infinity, memory, jnp.int32(0))
-    last = lax.while_loop(is_unfinished, try_step, first)
+    last = repeat_while(is_unfinished, try_step, first, between_checks=_MEMORY)
     return Learnt(last.point, last.passes)
 
 
@@ -180,7 +181,10 @@ def _train_by_minibatches(
 
     def train_and_check(state: _Training, span: Int[Array, " 2"]) -> tuple[_Training, None]:
         first, stop = span
-        state, total = lax.fori_loop(first, stop, take_step, (state, jnp.zeros_like(start)))
+        carried = state, jnp.zeros_like(start)
+        state, total = repeat(
+            stop - first, lambda step, now: take_step(first + step, now), carried, most=None
+        )
         mean = total / (stop - first).astype(dtype)
         loss = held_out.sum(partial(_total_loss, classifier, mean))
         is_best = (stop > first) & (loss <= state.least_loss)

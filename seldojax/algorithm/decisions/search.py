@@ -32,6 +32,8 @@ from seldojax.search.protocol import Proposal, Search, Workload
 _FARTHEST_START = 2.0
 # A method that builds its own ladder is offered this many rules along each path.
 _OFFERED_RULES = 64
+# The simulated tests of all the paths hold about this many numbers for each measure.
+_NUMBERS_PER_SIMULATED_MEASURE = 2**17
 
 
 @jax.tree_util.register_dataclass
@@ -61,10 +63,11 @@ class DecisionSearch(Search[RowScorer, Array]):
         return given
 
     def working_numbers(self, workload: Workload) -> int:
-        """Count the table of each row's decisions, and the contrasts of all the knots."""
-        classes = len(self.classifier.costs)
-        tabulated = workload.rows * classes * (4 * workload.measures + 8)
-        return tabulated + 16 * workload.chunk_rows * (workload.width + 32 * classes)
+        """Count the table of the rows, a chunk's decisions by every knot, and the simulations."""
+        contrasts = len(self.classifier.costs) - 1
+        tabulated = workload.rows * contrasts * (4 * workload.measures + contrasts + 7)
+        of_chunk = workload.chunk_rows * (workload.width + paths().max() * contrasts)
+        return tabulated + of_chunk + _NUMBERS_PER_SIMULATED_MEASURE * workload.measures
 
     def has_stages(self, score: RowScorer) -> bool:
         """Return True, since every step is a program."""
