@@ -10,6 +10,7 @@ A command is timed as a whole process. A call in Python is timed without its imp
 """
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -188,6 +189,9 @@ def main() -> None:
     sources = [str(Path(__file__).resolve().parents[1])]
     if arguments.release:
         sources.append(arguments.release)
+    for source in sources:
+        # An install compiles the Python files too, so that no job has to.
+        compileall.compile_dir(Path(source, "seldojax"), quiet=1)
     jobs = arguments.only or [*COMMANDS, *CALLS]
     print(markdown(compare(job, sources, arguments.repeats) for job in jobs))
 

@@ -29,9 +29,9 @@ Output = TypeVar("Output")
 
 # The numbers below trade memory against keeping the processors busy, and each is a judgement.
 
-# On a CPU, the working arrays of each thread get 128 MiB, however many threads there are. Blocks
+# On a CPU, the working arrays of each thread get 64 MiB, however many threads there are. Blocks
 # then round alike on every machine, so a cluster gives the same trials as a laptop.
-_CPU_BYTES_EACH = 2**27
+_CPU_BYTES_EACH = 2**26
 _MOST_THREADS = 16
 # On a GPU, one thread prepares a block while the other's runs. The counts of memory are rough, so
 # the threads together plan for half of it.
