@@ -130,7 +130,9 @@ class Stacked(Sequence[Item]):
         """
         groups = _alike_positions((self, *labels))
         stacks = [part(*(_arguments(each, group) for each in (self, *labels))) for group in groups]
-        items = self._items and list(map(part, self._items, *(each.values for each in labels)))
+        if self._items is None:
+            return Stacked(stacks, _group_numbers(groups))
+        items = list(map(part, self._items, *(each.values for each in labels)))
         return Stacked(stacks, _group_numbers(groups), items)
 
     def after(self, first: Item) -> "Stacked[Item]":

@@ -83,11 +83,11 @@ def pick(values: _Array, indices: Iterable[int], axis: int = -1) -> _Array:
     Consecutive indices, or a few others, are taken as slices, which compile and run faster.
     """
     positions = list(map(int, indices))
-    before = (slice(None),) * (axis % values.ndim)
 
     def at(index: slice | np.ndarray) -> _Array:
-        whole_index: tuple[slice | np.ndarray, ...] = (*before, index)
-        return values[whole_index]  # type: ignore[index]
+        whole_index: list[slice | np.ndarray] = [slice(None)] * values.ndim
+        whole_index[axis] = index
+        return values[tuple(whole_index)]
 
     start = positions[0]
     stop = start + len(positions)

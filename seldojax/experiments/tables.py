@@ -129,7 +129,9 @@ def summarise(trials: pd.DataFrame) -> pd.DataFrame:
     status = trials.get("status")
     only_constant = status == Status.ONLY_CONSTANT.name.lower()
     is_constant = only_constant | (status == Status.NO_BETTER_THAN_CONSTANT.name.lower())
-    needed = trials[[*keys, *metrics, *events.values()]].assign(**{_IS_CONSTANT: is_constant})
+    # With many constraints, pandas would warn of fragmentation if a column were added to a frame.
+    kept = {name: trials[name] for name in [*keys, *metrics, *events.values()]}
+    needed = pd.DataFrame(kept | {_IS_CONSTANT: is_constant}, copy=False)
     rows = [_summary_row(group, keys, metrics, events) for group in _groups(needed, keys)]
     return pd.DataFrame(rows)
 
