@@ -125,14 +125,14 @@ def test_cross_validation_agrees_with_lightgbms_own(classes):
 def long_table(copies=1):
     """Return features, the noise in a target, and units, for rows that are `copies` times each."""
     rng = np.random.default_rng(0)
-    units = rng.permutation(np.arange(30_000) // copies)
-    return rng.normal(size=(30_000, 3))[units], rng.normal(size=30_000)[units], 2 * units
+    units = rng.permutation(np.arange(50_000) // copies)
+    return rng.normal(size=(50_000, 3))[units], rng.normal(size=50_000)[units], 2 * units
 
 
 @pytest.mark.parametrize("copies", [1, 5])
 def test_a_long_tables_model_has_seen_every_row_and_its_out_of_fold_scores_have_not(copies):
     x, noise, units = long_table(copies)
-    booster = Booster(x, np.arange(30_000) % 3, None if copies == 1 else units)
+    booster = Booster(x, np.arange(50_000) % 3, None if copies == 1 else units)
     forest, scores = booster.fit(x[:, 0] + noise, None, trees(rounds=30, leaves=64))
     errors = forest.scores(x)[:, 0] - x[:, 0]
     assert errors.std() < 0.25
@@ -141,7 +141,7 @@ def test_a_long_tables_model_has_seen_every_row_and_its_out_of_fold_scores_have_
     assert abs(np.corrcoef(scores[:, 0] - x[:, 0], noise)[0, 1]) < 0.05
 
 
-@pytest.mark.parametrize("rows", [3000, 30_000])
+@pytest.mark.parametrize("rows", [3000, 50_000])
 def test_threads_change_no_tree_and_print_nothing(rows, monkeypatch, capfd):
     monkeypatch.setattr(boosting, "_VALUES_PER_THREAD", 1)
     x, noise, _ = long_table()

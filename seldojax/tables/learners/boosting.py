@@ -37,8 +37,9 @@ _PATIENCE = 1.5
 _LEAST_PATIENCE_ROUNDS = 5
 # The final trees see more rows than those of a fold, so they can take this many times the rounds.
 _FINAL_ROUNDS_FACTOR = 1.2
-# From this many rows on, the mean of two halves' forests is as accurate as one forest of them all.
-_LEAST_ROWS_TO_AVERAGE = 30_000
+# On generated tables of this many rows, the mean of two halves' forests is as accurate as one
+# forest of them all. On 30,000 rows of Adult it was 0.001 less accurate.
+_LEAST_ROWS_TO_AVERAGE = 50_000
 # A thread needs about this many of the features' values to gain more than it waits for the others.
 _VALUES_PER_THREAD = 2**19
 # Ctrl-C has to wait for the rounds that have been asked for.
@@ -98,8 +99,7 @@ class Booster:
             The trees, and the out-of-fold scores in an array of shape (rows, outputs).
         """
         objective, outputs = _objective_and_outputs(classes)
-        forests_kept = len(self._held_out) if self._averages else 1
-        leaves = trees.leaves or _default_leaves(len(y) // forests_kept)
+        leaves = trees.leaves or _default_leaves(len(y))
         settings = _SETTINGS | {
             "objective": objective,
             "num_class": outputs,
@@ -113,6 +113,7 @@ class Booster:
         self._dataset.set_field("weight", weights)
 
         # The trees must stay well within the size that a model file may have.
+        forests_kept = len(self._held_out) if self._averages else 1
         words_per_round = forests_kept * outputs * math.ceil(leaves / LEAVES_PER_WORD)
         most_rounds = min(trees.rounds, MOST_WORDS // 2 // words_per_round)
         patience = max(round(_PATIENCE / trees.learning_rate), _LEAST_PATIENCE_ROUNDS)

@@ -53,7 +53,7 @@ def trees(*, rounds: int = 500, learning_rate: float = 0.1, leaves: int | None =
 
     Args:
         rounds: the most rounds of boosting. Cross-validation on the candidate rows may stop sooner.
-            From 30,000 of those on, the model is the mean of two forests of up to this many.
+            From 50,000 of those on, the model is the mean of two forests of up to this many.
         learning_rate: the share of each tree that is added.
         leaves: the most leaves in a tree, up to 256. By default it is from 4 to 32, and grows with
             the number of rows.
