@@ -1,6 +1,6 @@
 """This script measures what a sweep on a Dask cluster costs beyond its arithmetic, in CPU time.
 
-    python benchmarks/cluster_costs.py blocks [--trials 10000]
+    python benchmarks/cluster_costs.py blocks [--trials 4000]
     python benchmarks/cluster_costs.py rehearse [--trials 1000000] [--threads 1600]
 
 Both sweep the tutorial problem at its 12 sizes, with `classic` and least squares. The scheduler and
@@ -10,6 +10,7 @@ the workers are processes on this machine. It needs Linux and the `cluster` extr
 import argparse
 import asyncio
 import json
+import logging
 import multiprocessing
 import resource
 import subprocess
@@ -17,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -33,19 +34,26 @@ from seldojax.experiments import cluster
 from seldojax.experiments.blocks import Block
 from seldojax.experiments.cluster_tasks import Reply
 from seldojax.experiments.folder import Folder
-from seldojax.experiments.plan import make_plan
+from seldojax.experiments.plan import Plan, make_plan
 from seldojax.experiments.settings import read_settings
-from seldojax.experiments.trials import empty_block
+from seldojax.experiments.trials import block_width, empty_block
+from seldojax.experiments.workers import Workers
 from seldojax.problems import tutorial
 from seldojax.safety.status import Status
 
-# A block of the tutorial has this many trials on a CPU.
-WIDTH = 64
 # In a rehearsal, this many workers share the threads. The client's work follows the threads alone.
 WORKERS = 4
 ON_THIS_MACHINE = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
 
 sweep = partial(sj.sweep, tutorial.PROBLEM, tutorial.SIZES, methods="classic", progress=False)
+
+
+def plan_and_width(trials: int) -> tuple[Plan, int]:
+    """Return the sweep's plan, and the number of trials in each of its blocks."""
+    settings = read_settings(tutorial.PROBLEM, tutorial.SIZES, trials=trials, methods="classic")
+    plan = make_plan(settings)
+    with closing(Workers()) as workers:
+        return plan, block_width(plan, workers)
 
 
 def cpu_seconds(process: psutil.Process) -> float:
@@ -76,6 +84,7 @@ def scheduler(scratch: Path) -> Iterator[tuple[psutil.Process, distributed.Clien
 
 def blocks(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     """Give the CPU time of a block on one machine, and on a cluster with one worker."""
+    _, width = plan_and_width(arguments.trials)
 
     def milliseconds(processes: dict[str, psutil.Process], **options: object) -> Row:
         """Take the difference of a long sweep and a short one, after one that compiles."""
@@ -86,7 +95,7 @@ def blocks(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
                 sweep(trials=trials, out=out, **options)
                 after = [time.process_time(), *map(cpu_seconds, processes.values())]
             used.append(np.subtract(after, before))
-        further_blocks = (arguments.trials - arguments.trials // 10) / WIDTH
+        further_blocks = (arguments.trials - arguments.trials // 10) / width
         each = 1000 * (used[2] - used[1]) / further_blocks
         return dict(zip(["Client", *processes], each, strict=True))
 
@@ -102,6 +111,8 @@ def blocks(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 def serve(address: str, threads: int) -> None:
     """Run workers that claim this many threads in all, until this process is ended."""
 
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+
     async def run_workers() -> None:
         options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
         workers = [
@@ -113,9 +124,9 @@ def serve(address: str, threads: int) -> None:
     asyncio.run(run_workers())
 
 
-async def usual_width(packed: bytes) -> Reply[int]:
+async def usual_width(width: int, packed: bytes) -> Reply[int]:
     """Stand in for the task that chooses a block's width."""
-    return Reply("a rehearsal", WIDTH)
+    return Reply("a rehearsal", width)
 
 
 async def random_trials(
@@ -133,9 +144,9 @@ async def random_trials(
 
 def rehearse(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     """Run a whole sweep in which each task returns random numbers at once, and time the rest."""
-    plan = make_plan(read_settings(tutorial.PROBLEM, tutorial.SIZES, trials=1, methods="classic"))
+    plan, width = plan_and_width(arguments.trials)
     stand_ins = {
-        "choose_width": usual_width,
+        "choose_width": partial(usual_width, width),
         "run_trials": partial(random_trials, empty_block(plan, range(1))),
     }
     # For each stored block, these are the CPU time and the wall time that storing it took.
@@ -179,9 +190,9 @@ def rehearse(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     stored = sum(file.stat().st_size for file in scratch.glob("out/blocks/*"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(
-        f"{len(storing):,} tasks returned {stored / 1e9:.2f} GB. The table has {len(table):,} rows"
-        f" and takes {table.memory_usage().sum() / 1e9:.1f} GB. The client's peak was"
-        f" {peak / 1e9:.1f} GB. Storing took {storing_wall:.1f} s by the clock."
+        f"A block has {width} trials. {len(storing):,} tasks returned {stored / 1e9:.2f} GB."
+        f" The table has {len(table):,} rows and takes {table.memory_usage().sum() / 1e9:.1f} GB."
+        f" The client's peak was {peak / 1e9:.1f} GB. Storing took {storing_wall:.1f} s by the clock."
     )
     for part, seconds in {
         "Client: sending tasks and receiving answers": of_client - storing_cpu,
@@ -194,7 +205,7 @@ def rehearse(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
             "Part": part,
             "CPU seconds": seconds,
             "ms for a task": 1000 * seconds / len(storing),
-            "ms for a block": 1000 * seconds * WIDTH / arguments.trials,
+            "ms for a block": 1000 * seconds * width / arguments.trials,
         }
 
 
@@ -203,7 +214,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
     of_blocks = commands.add_parser("blocks", help=blocks.__doc__)
-    of_blocks.add_argument("--trials", type=int, default=10_000)
+    of_blocks.add_argument("--trials", type=int, default=4000)
     of_blocks.set_defaults(job=blocks)
     of_rehearsal = commands.add_parser("rehearse", help=rehearse.__doc__)
     of_rehearsal.add_argument("--trials", type=int, default=1_000_000)

@@ -83,7 +83,7 @@ class _WaitingTrials:
         if not self._spans:
             return None
         most = min(self._scored_at_once, self._unfinished // tasks)
-        count = self._width * max(1, most // self._width)
+        count = self._width * max(1, round(most / self._width))
         span = self._spans.popleft()
         if len(span) > count:
             self._spans.appendleft(span[count:])
