@@ -192,7 +192,8 @@ def rehearse(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     print(
         f"A block has {width} trials. {len(storing):,} tasks returned {stored / 1e9:.2f} GB."
         f" The table has {len(table):,} rows and takes {table.memory_usage().sum() / 1e9:.1f} GB."
-        f" The client's peak was {peak / 1e9:.1f} GB. Storing took {storing_wall:.1f} s by the clock."
+        f" The client's peak was {peak / 1e9:.1f} GB."
+        f" Storing took {storing_wall:.1f} s by the clock."
     )
     for part, seconds in {
         "Client: sending tasks and receiving answers": of_client - storing_cpu,
