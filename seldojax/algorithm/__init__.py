@@ -11,6 +11,7 @@ Start with `engine.run`, which does every fit. It knows a problem only through a
 | `selection`, `scoring`, `predicted_bounds` | Candidate selection, which calls a search. |
 | `predicted_weights` | Predicting the test of a weighted measure. |
 | `decisions` | The search for a classifier of a table, with its own paths. |
+| `newton` | The search for a linear regression of a table. |
 | `methods`, `ladder` | The order in which candidates are tested. |
 | `paths`, `bias_path` | The paths along which any other default ladder may run. |
 | `spacing`, `path_choice` | Placing rungs on a path, and choosing among paths. |

@@ -29,9 +29,9 @@ from seldojax.forking import refuse_forked_process
 Arguments = ParamSpec("Arguments")
 Output = TypeVar("Output")
 
-# These limit the memory that a long-running process holds, since a program takes tens of megabytes.
-_MOST_PROGRAMS = 48
-_MOST_JITTED_FUNCTIONS = 32
+# These limit the memory that a long-running process holds, since a program takes some megabytes.
+_MOST_PROGRAMS = 96
+_MOST_JITTED_FUNCTIONS = 64
 
 
 @dataclass(frozen=True, eq=False)

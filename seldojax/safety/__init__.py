@@ -10,6 +10,7 @@ candidates. Read the modules in this order, with docs/promise.md beside them.
    `checks` holds the constraints, and gives each its own part of the problem's arrays.
    `terms` builds that description, and decides which confidence bound each mean gets.
 3. `rows` evaluates one theta on the safety rows, and counts each unit once.
+   `counting` does that for all of a ladder's rungs at once, if every measure is a rate.
    `weighted_means` joins the two measures of each weighted mean into one sample.
 4. `constraint_bounds` turns confidence bounds on means into an upper bound on a constraint.
    For logged episodes, `episode_bound` is the exact confidence bound on returns, and

@@ -55,7 +55,8 @@ class Term:
         pinned_bound: the confidence bound that the user or the method chose, if either did.
         unweighted_support: if the term is part of a weighted mean, the support of the values
             before they were multiplied by the weights.
-        is_rate: whether the function's code proves that its values are the support's two levels.
+        is_rate: whether its values are known to be NaN or one of the support's two levels. A user's
+            word for that does not count, since the test must be able to report that it was wrong.
     """
 
     values: RowFunction

@@ -144,7 +144,9 @@ def _term_of(
         unweighted = measure.unweighted_support
         traced = None if unweighted is None else TracedSupport(**vars(unweighted))
         levels = values.facts.range.levels
-        is_rate = support.binary and levels is not None and levels <= {support.low, support.high}
+        is_proved = levels is not None and levels <= {support.low, support.high}
+        # Levels that no user declared are those of a built-in rate, or have been proved.
+        is_rate = support.binary and (is_proved or measure.declared is None)
         return Term(values, stand_in, support, bound, traced, is_rate)
     # A quantile or a CVaR has a test of its own. The t bound only predicts that test for the
     # search, from the statistic's influence values.
