@@ -35,6 +35,7 @@ TABLE = {
     "y": (X + RNG.normal(size=ROWS) > 0).astype(int),
     "p": (X > 0.2).astype(int),
 }
+ARRAYS = as_data(TABLE)
 THETA = np.float32(1)
 CLASSIFIER = {"task": "classification", "target": "y"}
 REGRESSOR = {"task": "regression", "target": "y"}
@@ -117,7 +118,7 @@ def scale(theta, data):
 
 
 def trace(constraints, deltas):
-    return make_spec(None, constraints, deltas, Default(), theta=THETA, data=TABLE, counts=[ROWS])
+    return make_spec(None, constraints, deltas, Default(), theta=THETA, data=ARRAYS, counts=[ROWS])
 
 
 @programs.compiled
@@ -139,7 +140,7 @@ def test_mixed_constraints_get_what_each_gets_alone(forms, language, units):
     constraints = [resolve(text, context(TABLE, **language)) for text in mixed(forms, each=3)]
     deltas = np.linspace(0.02, 0.2, len(constraints))
     spec = trace(constraints, deltas)
-    rows = Rows.of(as_data(TABLE), chunked=spec.separable, units=units)
+    rows = Rows.of(ARRAYS, chunked=spec.separable, units=units)
     ends = TwoEnds(deltas[:, None] * [0.9, 0.1], np.arange(len(spec.offsets)) % 3 == 0)
     alone = [
         examined(
