@@ -401,7 +401,8 @@ def _estimate(values: np.ndarray, weights: np.ndarray, *, is_share: bool) -> Rat
     """Return a weighted mean and its interval, by the formulas at the top of this module."""
     z = Z_OF_INTERVALS
     count = weights.sum()
-    mean = weights @ values / count
+    # With `@`, BLAS would start its threads for each of the thousands of rates of many groups.
+    mean = np.sum(weights * values) / count
     if is_share:
         centre = (count * mean + z**2 / 2) / (count + z**2)
         half_width = z * np.sqrt(count * mean * (1 - mean) + z**2 / 4) / (count + z**2)
