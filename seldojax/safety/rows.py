@@ -218,7 +218,7 @@ def _one_row_per_unit(terms: Sequence[Term], read: Read, rows: Rows) -> Rows:
     values = jnp.where(averaged, values.T, 0)
     # Summing deviations from the first row keeps the digits that a long sum of values would lose.
     deviations = jnp.where(averaged, values - values[first_row][rows.units], 0)
-    sums = _sums_to_end_of_unit(deviations, rows.units)[first_row]
+    sums = _sums_to_end_of_unit(deviations, jnp.asarray(rows.units))[first_row]
     counts = jax.ops.segment_sum(averaged.astype("int32"), rows.units, total)
     first_only = np.array([bool(term.support.binary or term.values.statistic) for term in terms])
     means = values[first_row] + jnp.where(first_only, 0, sums / jnp.maximum(counts, 1))

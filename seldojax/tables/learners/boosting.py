@@ -146,7 +146,8 @@ class Booster:
             forests.append(forest.add_valid(test, "held out"))
 
         def score_fold(forest: "lightgbm.Booster", is_held_out: np.ndarray) -> np.ndarray:
-            return forest.predict(self._x[is_held_out], raw_score=True, num_threads=threads)
+            scores = forest.predict(self._x[is_held_out], raw_score=True, num_threads=threads)
+            return np.asarray(scores)
 
         def silence_thread() -> None:
             # Each thread has a verbosity of its own, which only a call with settings can change.
