@@ -338,8 +338,9 @@ def test_a_long_tables_search_compiles_once_and_before_its_trees_grow(fit, monot
     fitted = fit(x, label if fit is classify else amount, sex, model="trees", monotone=monotone)
     assert fitted.found_
     before, after = events[: events.index("trees")], events[events.index("trees") :]
-    assert any("select" in name for name in before)
-    assert not any("select" in name for name in after)
+    of_the_search = set(before) - {"_examine"}
+    assert of_the_search
+    assert of_the_search.isdisjoint(after)
 
 
 @pytest.mark.slow
