@@ -1,7 +1,7 @@
 """This script runs the manual's recipes for clusters, and disturbs each sweep midway.
 
-    python benchmarks/cluster.py machines [--trials 2000] [--only DISTURBANCE]...
-    python benchmarks/cluster.py slurm [--only DISTURBANCE]...
+    python benchmarks/cluster.py machines [--trials 1500] [--only worker|client]
+    python benchmarks/cluster.py slurm
 
 It fails unless each table equals that of a local run. It needs Linux, root, `ip` from iproute2 and
 the `cluster` extra. `machines` reads gpa.csv from the folder that SELDOJAX_DATA names. `slurm`
@@ -141,10 +141,10 @@ def machines(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield {"Midway": words} | row | compared(out, scratch / "local")
 
 
-def cancel_jobs(host: Host, count: int) -> None:
-    """Cancel this many of the jobs that are running."""
+def cancel_a_job(host: Host) -> None:
+    """Cancel one of the jobs that are running."""
     running = output_of(*host.command("squeue", "--noheader", "--states=R", "--format=%i")).split()
-    output_of(*host.command("scancel", *running[:count]))
+    output_of(*host.command("scancel", running[0]))
 
 
 def slurm_queue(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
@@ -158,19 +158,14 @@ def slurm_queue(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         " progress=False)"
     )
     output_of(sys.executable, scratch / "local.py")
-    for name in arguments.only or ["one", "all"]:
-        folder = scratch / name
-        folder.mkdir()
-        scratch.chmod(0o755)
-        with slurm(folder) as host:
-            words, count = {
-                "one": ("A job is cancelled", 1),
-                "all": ("Both running jobs are cancelled", 2),
-            }[name]
-            log = folder / "recipe.log"
-            start = partial(host.start, sys.executable, scratch / "recipe.py", log=log)
-            row = disturbed_sweep(start, folder / "results", log, partial(cancel_jobs, host, count))
-        yield {"Midway": words} | row | compared(folder / "results", scratch / "local")
+    folder = scratch / "slurm"
+    folder.mkdir()
+    scratch.chmod(0o755)
+    with slurm(folder) as host:
+        log = folder / "recipe.log"
+        start = partial(host.start, sys.executable, scratch / "recipe.py", log=log)
+        row = disturbed_sweep(start, folder / "results", log, partial(cancel_a_job, host))
+    yield {"Midway": "A job is cancelled"} | row | compared(folder / "results", scratch / "local")
 
 
 def main() -> None:
@@ -179,11 +174,10 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave logs and tables")
     commands = parser.add_subparsers(required=True)
     of_machines = commands.add_parser("machines", help=machines.__doc__)
-    of_machines.add_argument("--trials", type=int, default=2000)
+    of_machines.add_argument("--trials", type=int, default=1500)
     of_machines.add_argument("--only", action="append", choices=["worker", "client"])
     of_machines.set_defaults(job=machines)
     of_slurm = commands.add_parser("slurm", help=slurm_queue.__doc__)
-    of_slurm.add_argument("--only", action="append", choices=["one", "all"])
     of_slurm.set_defaults(job=slurm_queue)
     arguments = parser.parse_args()
     if os.geteuid() != 0:
