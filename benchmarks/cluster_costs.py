@@ -12,6 +12,7 @@ import asyncio
 import json
 import logging
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
@@ -44,6 +45,8 @@ from seldojax.safety.status import Status
 # In a rehearsal, this many workers share the threads. The client's work follows the threads alone.
 WORKERS = 4
 ON_THIS_MACHINE = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+# With these, glibc keeps the memory that a program frees, as docs/running.md advises.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "268435456"}
 
 sweep = partial(sj.sweep, tutorial.PROBLEM, tutorial.SIZES, methods="classic", progress=False)
 
@@ -62,10 +65,12 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 
 @contextmanager
-def dask(*arguments: object) -> Iterator[psutil.Process]:
-    """Run a Dask command until the end of the block."""
+def dask(*arguments: object, **variables: str) -> Iterator[psutil.Process]:
+    """Run a Dask command with these variables in its environment, until the end of the block."""
     command = [sys.executable, "-m", "dask", *map(str, arguments), *ON_THIS_MACHINE]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, env=os.environ | variables, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             yield psutil.Process(process.pid)
         finally:
@@ -100,12 +105,11 @@ def blocks(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         return dict(zip(["Client", *processes], each, strict=True))
 
     yield {"CPU ms for a block": "No cluster"} | milliseconds({}) | {"Scheduler": "", "Worker": ""}
-    with (
-        scheduler(scratch) as (of_scheduler, client),
-        dask("worker", client.scheduler.address, "--nthreads=2") as of_worker,
-    ):
-        processes = {"Scheduler": of_scheduler, "Worker": of_worker}
-        yield {"CPU ms for a block": "One worker"} | milliseconds(processes, scheduler=client)
+    with scheduler(scratch) as (of_scheduler, client):
+        for name, variables in {"One worker": {}, "With the two variables": KEEP_MEMORY}.items():
+            with dask("worker", client.scheduler.address, "--nthreads=2", **variables) as of_worker:
+                processes = {"Scheduler": of_scheduler, "Worker": of_worker}
+                yield {"CPU ms for a block": name} | milliseconds(processes, scheduler=client)
 
 
 def serve(address: str, threads: int) -> None:
