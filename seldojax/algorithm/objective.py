@@ -141,7 +141,7 @@ class TracedObjective(Objective):
         """Return, by name, what decides a sweep's trials and does not show in its `truth`."""
         return {}
 
-    def working_numbers(self, dims: int) -> int | None:
+    def working_numbers(self, dims: int, rows: int) -> int | None:
         """Return roughly how many numbers one run holds at once, or None if its search says."""
         return None
 

@@ -33,6 +33,8 @@ class LoopShapes(NamedTuple):
 
     Attributes:
         chunk: how many rows are read at a time.
+        chunk_in_a_block: the same for one of a sweep's trials. Its block fills a GPU anyway, and
+            with shorter chunks more trials fit in the memory.
         in_lanes: whether a sum keeps a total for each place in the chunk, and adds those up once
             at the end. On a CPU that is twice as fast as reducing every chunk. On a GPU it would
             carry gigabytes through a search.
@@ -44,6 +46,7 @@ class LoopShapes(NamedTuple):
     """
 
     chunk: int
+    chunk_in_a_block: int
     in_lanes: bool
     rungs: int
     batched: bool
@@ -52,8 +55,12 @@ class LoopShapes(NamedTuple):
 
 # A CPU's chunk is large enough to fill its vector lanes, and small enough to stay in its cache. A
 # GPU's is large enough to occupy it. The powers of two within those limits are a judgement.
-CPU = LoopShapes(chunk=256, in_lanes=True, rungs=4, batched=False, skips_padding=True)
-GPU = LoopShapes(chunk=8192, in_lanes=False, rungs=16, batched=True, skips_padding=False)
+CPU = LoopShapes(
+    chunk=256, chunk_in_a_block=256, in_lanes=True, rungs=4, batched=False, skips_padding=True
+)
+GPU = LoopShapes(
+    chunk=8192, chunk_in_a_block=1024, in_lanes=False, rungs=16, batched=True, skips_padding=False
+)
 
 
 def loop_shapes() -> LoopShapes:

@@ -171,8 +171,9 @@ class Rows:
         """
         leaves = jax.tree.leaves(data)
         if chunked and isinstance(index, slice) and is_traced(index.stop):
-            # No array can have a traced length, so the slice becomes the range.
-            return replace(cls.whole(leaves, chunked=True), start=index.start, stop=index.stop)
+            # No array can have a traced length, so a sweep's slice becomes the range.
+            chunk = min(count_rows(leaves), loop_shapes().chunk_in_a_block)
+            return cls(leaves, index.start, index.stop, chunk)
 
         selected = take_rows(leaves, index)
         if not chunked or is_traced(selected):

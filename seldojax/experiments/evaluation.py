@@ -15,7 +15,6 @@ from jaxtyping import Array, Float, Int
 
 from seldojax.compiling.programs import Program
 from seldojax.compiling.tuning import BATCHED, HOT, CompilerOptions
-from seldojax.data.loops import loop_shapes
 from seldojax.data.rows import Data, take_rows
 from seldojax.experiments.blocks import Means, Thetas
 from seldojax.experiments.kernels import (
@@ -24,10 +23,11 @@ from seldojax.experiments.kernels import (
     ThetaColumns,
     ThetaFrame,
     choose_kernel,
+    rows_per_piece,
     sum_coefficients,
 )
 from seldojax.experiments.plan import Plan
-from seldojax.experiments.population import ROW_MULTIPLE, TruthRows
+from seldojax.experiments.population import TruthRows
 from seldojax.experiments.scoring import plain_mean
 from seldojax.experiments.workers import Workers
 from seldojax.tracing.collapse import collapse_pays, monomials
@@ -228,12 +228,11 @@ class TruthScorer:
 
     def _collapses(self, source: RowFunction, solutions: int) -> bool:
         """Return whether to score a source by its coefficients, with this many thetas a group."""
-        in_small_pieces = source.separable and loop_shapes().in_lanes
         return self._plan.settings.collapse and collapse_pays(
             source,
             self._plan.flat_theta.size,
             rows=self._plan.population.truth_rows,
-            chunk=ROW_MULTIPLE if in_small_pieces else self._batches.rows,
+            chunk=rows_per_piece(self._batches.rows, source.separable),
             points=solutions,
             variance=False,
         )

@@ -43,6 +43,8 @@ _LEAST_THETAS_IN_LANES = 128
 _BYTES_PER_NUMBER = 16
 _MOST_THETAS_ON_CPU = 256
 _MOST_THETAS_ON_GPU = 4096
+# A GPU reads at most this many rows at a time, so that its memory holds that many thetas' values.
+_MOST_ROWS_ON_GPU = 2**16
 
 
 class RowSum(NamedTuple):
@@ -84,7 +86,9 @@ def choose_kernel(
     if loop_shapes().in_lanes and elementwise and unpadded and solutions >= _LEAST_THETAS_IN_LANES:
         return KernelChoice(sum_in_lanes, _MOST_THETAS_IN_LANES)
     numbers_per_row = sum(source.width for source in sources)
-    bytes_per_theta = _BYTES_PER_NUMBER * _rows_per_piece(batch, separable) * numbers_per_row
+    bytes_per_theta = (
+        _BYTES_PER_NUMBER * rows_per_piece(count_rows(batch.data), separable) * numbers_per_row
+    )
     limit = _MOST_THETAS_ON_CPU if workers.on_cpu else _MOST_THETAS_ON_GPU
     return KernelChoice(sum_in_pieces, max(1, min(workers.bytes_each // bytes_per_theta, limit)))
 
@@ -177,17 +181,20 @@ def sum_coefficients(
     return [map_alike(sums_of, alike, in_turn=True)]
 
 
-def _rows_per_piece(batch: TruthRows, separable: bool) -> int:
-    """Return the rows to read at a time. They divide the batch, so only padding needs a mask."""
-    rows = count_rows(batch.data)
-    in_small_pieces = separable and rows % ROW_MULTIPLE == 0 and loop_shapes().in_lanes
-    return ROW_MULTIPLE if in_small_pieces else rows
+def rows_per_piece(rows: int, separable: bool) -> int:
+    """Return the rows to read at a time. They divide a batch's, so only padding needs a mask."""
+    if not separable or rows % ROW_MULTIPLE:
+        return rows
+    if loop_shapes().in_lanes:
+        return ROW_MULTIPLE
+    multiples = range(ROW_MULTIPLE, _MOST_ROWS_ON_GPU + 1, ROW_MULTIPLE)
+    return max(piece for piece in multiples if rows % piece == 0)
 
 
 def _as_pieces(batch: TruthRows, separable: bool) -> Rows:
     """Return the real rows of a batch, to be visited a piece at a time."""
     stop = count_rows(batch.data) if batch.filled is None else batch.filled[0]
-    return Rows(batch.data, 0, stop, _rows_per_piece(batch, separable))
+    return Rows(batch.data, 0, stop, rows_per_piece(count_rows(batch.data), separable))
 
 
 def _mask_if_padded(mask: Bool[Array, " rows"], batch: TruthRows) -> Bool[Array, " rows"] | None:

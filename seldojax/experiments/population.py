@@ -37,9 +37,10 @@ MOST_TEST_SAMPLES = 10**12
 # so a change to them, or to `ROW_MULTIPLE`, makes stored folders another experiment.
 _CHUNK_ROWS = 2**16
 _CHUNK_BYTES = 2**25
-# One chunk would leave most of a GPU idle, so a batch there joins up to this many. It is a
-# judgement, which has not been measured.
-_CHUNKS_ON_A_GPU = 16
+# One chunk would leave most of a GPU idle, and the host waits for every batch. So a batch there
+# joins up to this many chunks, within these bytes. Both are judgements, and have not been measured.
+_CHUNKS_ON_A_GPU = 128
+_BATCH_BYTES_ON_A_GPU = 2**28
 # This many rows of a sampler are drawn to show the groups that text constraints may name. They
 # almost surely hold any group of 1 row in 500.
 _EXAMPLE_ROWS = 4096
@@ -124,7 +125,7 @@ class Sampler:
         gets one chunk at a time. The chunks are fixed, so `at_least` has no effect.
         """
         chunks = self._chunks
-        most = _CHUNKS_ON_A_GPU if separable and loop_shapes().batched else 1
+        most = _chunks_in_a_batch(chunks.rows, self.row) if separable else 1
         together = max(count for count in range(1, most + 1) if chunks.parts % count == 0)
         return Batching(chunks.parts // together, chunks.rows * together)
 
@@ -196,7 +197,7 @@ class Resampler:
         """
         if not separable:
             return Batching(1, self.truth_rows)
-        most_rows = _CHUNK_ROWS * (_CHUNKS_ON_A_GPU if loop_shapes().batched else 1)
+        most_rows = _CHUNK_ROWS * _chunks_in_a_batch(_CHUNK_ROWS, self.row)
         return _equal_parts(self.truth_rows, max(at_least, math.ceil(self.truth_rows / most_rows)))
 
     def batch(self, arrays: Data, index: IntScalar, rows: int) -> TruthRows:
@@ -262,6 +263,13 @@ def require_rows_to_resample(rows: int) -> None:
     """Raise an error if a table is so short that every trial would draw the same rows."""
     if rows < 2:
         raise InputError(f"The table has too few rows to resample: {rows}")
+
+
+def _chunks_in_a_batch(chunk_rows: int, row: Data) -> int:
+    """Return the most chunks, of this many such rows, that the backend scores at a time."""
+    if not loop_shapes().batched:
+        return 1
+    return max(1, min(_CHUNKS_ON_A_GPU, _BATCH_BYTES_ON_A_GPU // (chunk_rows * row_bytes(row))))
 
 
 def _equal_parts(rows: int, parts: int) -> Batching:

@@ -112,15 +112,15 @@ def _bytes_per_trial(plan: Plan) -> int:
     row = row_bytes(plan.population.row)
     bytes_of_programs = []
     for sizes in groups_of_sizes(plan.sizes, together=plan.truth.separable):
-        numbers_per_run = plan.objective.working_numbers(plan.flat_theta.size)
+        rows = max(plan.sizes[sizes])
+        numbers_per_run = plan.objective.working_numbers(plan.flat_theta.size, rows)
         if numbers_per_run is None:
             numbers_per_run = working_numbers_of(plan.search, _workload(plan, sizes))
         runs = len(plan.sizes[sizes])
         runs_at_once = runs if loop_shapes().batched else 1
         numbers = runs_at_once * numbers_per_run + runs * _RUNGS * plan.flat_theta.size
         # A program copies the rows that it reads.
-        copied = max(plan.sizes[sizes]) * row
-        bytes_of_programs.append(copied + numbers * plan.flat_theta.dtype.itemsize)
+        bytes_of_programs.append(rows * row + numbers * plan.flat_theta.dtype.itemsize)
     return max(plan.sizes) * row + max(bytes_of_programs)
 
 
@@ -134,7 +134,7 @@ def _workload(plan: Plan, sizes: slice) -> Workload:
     return Workload(
         dims=dims,
         rows=rows,
-        chunk_rows=min(loop_shapes().chunk, rows) if plan.truth.separable else rows,
+        chunk_rows=min(loop_shapes().chunk_in_a_block, rows) if plan.truth.separable else rows,
         width=sum(function.width for function in functions),
         monomials=count_monomials(dims, 2) if collapses else 0,
         measures=len(plan.truth.terms),

@@ -221,9 +221,9 @@ class PolicyObjective(TracedObjective):
         assert isinstance(spec, PaddedSpec)
         return {"policy": (spec.rewards, spec.scores)}
 
-    def working_numbers(self, dims: int) -> int:
+    def working_numbers(self, dims: int, rows: int) -> int:
         """Count a few copies of theta and of a chunk of steps for each of about 160 candidates."""
-        return 160 * (4 * dims + 16 * loop_shapes().chunk)
+        return 160 * (4 * dims + 4 * min(rows, loop_shapes().chunk))
 
     def check_assumptions(self, setup: Setup, evaluator: Evaluator, given: GivenData) -> str:
         assert isinstance(evaluator, PaddedEvaluator)

@@ -188,7 +188,8 @@ def _bound_from_pieces(
     pieces: LinearPieces, piece: Int[AnyArray, " own"], lower: Float[Array, " own"]
 ) -> Float[Array, ""]:
     """Return the largest of (offset - the sum of a piece's lower bounds), or NaN if any is NaN."""
-    bounds = pieces.offsets - jax.ops.segment_sum(lower, piece, len(pieces.offsets))
+    is_own = jnp.arange(len(pieces.offsets))[:, None] == piece[None]
+    bounds = pieces.offsets - jnp.where(is_own, lower[None], 0).sum(axis=1)
     return jnp.where(jnp.isnan(bounds).any(), jnp.nan, bounds.max())
 
 

@@ -138,10 +138,20 @@ def test_a_rounded_product_and_a_callback_would_be_found():
     assert len(faults(traced.lower().as_text())) == 2
 
 
-def test_the_safety_test_of_units_has_no_sum_whose_order_is_free(cuda_texts):
-    """A GPU's scatter adds in any order, which is harmless only for integers."""
+def gap_with_a_range():
+    table = TABLE.assign(p=np.random.default_rng(0).random(len(TABLE)))
+    sj.certify(table, PARITY, task="classification", prediction="p", predicts="probabilities")
+
+
+def mean_by_unit():
     table = {"user": np.arange(900) // 3, "x": np.random.default_rng(0).normal(size=900)}
     sj.safety_test(0.0, table, lambda theta, data: data["x"], 0.05, unit="user")
+
+
+@pytest.mark.parametrize("job", [mean_by_unit, gap_with_a_range])
+def test_a_safety_test_has_no_sum_whose_order_is_free(job, cuda_texts):
+    """A GPU's scatter adds in any order, which is harmless only for integers."""
+    job()
     scatters = re.findall(r'"stablehlo\.scatter".*?stablehlo\.return', "".join(cuda_texts), re.S)
-    assert scatters
+    assert bool(scatters) == (job is mean_by_unit)  # It counts the rows of each unit.
     assert not [each for each in scatters if re.search(r"stablehlo\.add .*<f\d+>", each)]

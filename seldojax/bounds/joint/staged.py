@@ -127,7 +127,6 @@ def _sum_by_stage(samples: Samples, sizes: Int[Array, " K"], unit: Float[Array, 
     low = samples.supports.low
     high = samples.supports.high
     stages_per_row = _STAGES / jnp.maximum(sizes, _STAGES).astype(mean.dtype)[:, None]
-    sum_by_stage = jax.vmap(lambda parts, stage: jax.ops.segment_sum(parts, stage, _STAGES))
 
     def add_chunk(
         state: tuple[Array, Array], values: Array, selected: Array
@@ -138,9 +137,10 @@ def _sum_by_stage(samples: Samples, sizes: Int[Array, " K"], unit: Float[Array, 
         stage = jnp.clip(stage.astype("int32"), 0, _STAGES - 1)
         shortfall = (mean - jnp.clip(values, low[:, None], high[:, None])) / unit[:, None]
         parts = jnp.stack([jnp.ones_like(shortfall), shortfall, shortfall**2], axis=-1)
-        return seen_after[:, -1], totals + sum_by_stage(
-            jnp.where(selected[..., None], parts, 0), stage
-        )
+        parts = jnp.where(selected[..., None], parts, 0)
+        # Unlike a scatter, a product adds in the same order in every run on a GPU.
+        is_in_stage = jax.nn.one_hot(stage, _STAGES, dtype=parts.dtype, axis=1)
+        return seen_after[:, -1], totals + jnp.matmul(is_in_stage, parts, precision="highest")
 
     no_rows = (jnp.zeros_like(sizes), jnp.zeros((len(samples), _STAGES, 3), mean.dtype))
     _, totals = samples.fold(add_chunk, no_rows)
