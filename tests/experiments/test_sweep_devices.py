@@ -186,7 +186,7 @@ def test_what_is_no_scheduler_is_refused():
 
 @pytest.mark.parametrize(
     ("statistics", "gibibytes_each"),
-    [({"bytes_limit": 2**36}, 8), ({"bytes_in_use": 0}, 1), (None, 1)],
+    [({"bytes_limit": 2**36}, 16), ({"bytes_in_use": 0}, 2), (None, 2)],
 )
 def test_a_gpu_whose_allocator_reports_no_limit_is_taken_for_a_small_one(
     statistics, gibibytes_each
