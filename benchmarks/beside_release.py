@@ -32,9 +32,11 @@ Command = Callable[[Path], list[object]]
 Call = Callable[[], Callable[[], object]]
 
 
-def sweep_gpa(task: str, constraint: str, trials: int, folder: Path) -> list[object]:
-    """Sweep a linear model of the GPA file at 10 sizes."""
-    keys = {"constraints": [constraint], "sizes": SIZES, "trials": trials}
+def sweep_gpa(
+    task: str, constraint: str, trials: int, folder: Path, **others: object
+) -> list[object]:
+    """Sweep a model of the GPA file. By default it is linear, and there are 10 sizes."""
+    keys = {"constraints": [constraint], "sizes": SIZES, "trials": trials} | others
     file = write_experiment(folder, read_gpa(task), task=task, target="gpa", **keys)
     return ["sweep", file, "--out", folder / "out"]
 
@@ -60,11 +62,18 @@ def fit_gpa(task: str, constraint: str, folder: Path) -> list[object]:
     return ["fit", folder / "gpa.csv", *asked, "--out", folder / "model.json"]
 
 
+FEW_SIZES = [2000, 8000, 32_000]
 COMMANDS: dict[str, Command] = {
     "sweep": partial(sweep_gpa, "classification", DEFINITIONS[0], 500),
     "sweep-5000": partial(sweep_gpa, "classification", DEFINITIONS[0], 5000),
     "sweep-odds": partial(sweep_gpa, "classification", DEFINITIONS[2], 2000),
     "sweep-regression": partial(sweep_gpa, "regression", "equal_mean_error(sex) <= 0.05", 2000),
+    "sweep-network": partial(
+        sweep_gpa, "classification", DEFINITIONS[0], 48, model="mlp", sizes=FEW_SIZES
+    ),
+    "sweep-trees": partial(
+        sweep_gpa, "classification", DEFINITIONS[0], 16, model="trees", sizes=FEW_SIZES
+    ),
     "sweep-adult": partial(sweep_adult, 200),
     "reproduce": partial(reproduce, []),
     "reproduce-classic": partial(reproduce, ["--method", "classic"]),
@@ -132,6 +141,14 @@ def many_g_hats() -> Callable[[], object]:
     return lambda: qsa(jax.random.key(0), data, tutorial.f_hat, g_hats, 0.1, init=tutorial.fit_line)
 
 
+def sweep_policies() -> Callable[[], object]:
+    """Return a sweep of the gridworld's policies."""
+    from seldojax import sweep
+    from seldojax.problems.environments import gridworld
+
+    return lambda: len(sweep(gridworld(), [300, 1000], trials=200, progress=False))
+
+
 LIMITS_BY_GROUP = [f'(PR | [group == "g{number}"]) <= 0.8' for number in range(200)]
 CALLS: dict[str, Call] = {
     "qsa": partial(fit_tutorial, 5000),
@@ -139,6 +156,7 @@ CALLS: dict[str, Call] = {
     "trees": partial(
         fit_classifier, 200_000, 40, 2, ["demographic_parity(group) <= 0.05"], "trees"
     ),
+    "sweep-policies": sweep_policies,
     "constraints": partial(fit_classifier, 20_000, 8, 200, LIMITS_BY_GROUP),
     "g-hats": many_g_hats,
     "groups": partial(fit_classifier, 50_000, 8, 50, ["demographic_parity(group) <= 0.3"]),

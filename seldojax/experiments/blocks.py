@@ -14,6 +14,10 @@ from seldojax.safety.status import Status
 
 # These are the fields of a `Block` that a folder stores as arrays, under the same names.
 ARRAYS = ("status", "theta", "upper_bounds", "evaluations", "means")
+# One finished block may wait to be stored for each this many before it, up to the limit. Both are
+# judgements, which trade the number of files against the work that an interruption loses.
+_BLOCKS_FOR_EACH_WAITING = 32
+_MOST_WAITING = 255
 
 Thetas: TypeAlias = Float[np.ndarray, "solutions dims"]
 Means: TypeAlias = Float[np.ndarray, "solutions means"]
@@ -108,6 +112,24 @@ def joined(blocks: Sequence[Block]) -> Block:
     parts = [block.arrays() for block in blocks]
     arrays = {name: np.concatenate([part[name] for part in parts], axis=3) for name in ARRAYS}
     return Block(trials, **arrays, scored=all(block.scored for block in blocks))
+
+
+def joined_as_they_come(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Join ever more of the blocks as they come, so that a long sweep stores few files.
+
+    What waits to be joined is a small share of what came before, so an interruption loses little.
+    """
+    waiting: list[Block] = []
+    for number, block in enumerate(blocks):
+        if waiting and waiting[-1].trials.stop != block.trials.start:
+            yield joined(waiting)
+            waiting = []
+        waiting.append(block)
+        if len(waiting) > min(number // _BLOCKS_FOR_EACH_WAITING, _MOST_WAITING):
+            yield joined(waiting)
+            waiting = []
+    if waiting:
+        yield joined(waiting)
 
 
 def batches(blocks: Iterable[Block], least_runs: int) -> Iterator[list[Block]]:

@@ -13,6 +13,7 @@ from seldojax.experiments.blocks import (
     Block,
     Means,
     batches,
+    joined_as_they_come,
     missing,
     pieces,
     record_means,
@@ -68,7 +69,7 @@ class Machine:
             trials = Trials(self._plan, self._workers)
             if self._plan.methods_are_traced:
                 self._ready_scorer()  # Its programs then compile beside the trials'.
-        return self._workers.map(trials.run, pieces(spans, trials.width))
+        return joined_as_they_come(self._workers.map(trials.run, pieces(spans, trials.width)))
 
     def score(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Means]]:
         for batch in batches:
