@@ -23,7 +23,6 @@ from seldojax.algorithm.bias_path import BiasLine
 from seldojax.algorithm.ladder import Candidates, Ladder
 from seldojax.algorithm.path_choice import choose_ladder
 from seldojax.algorithm.spacing import Blend
-from seldojax.compiling.programs import compiled
 from seldojax.data.arrays import AnyArray, namespace, to_host
 from seldojax.data.rows import take_rows
 from seldojax.safety.spec import RowSpec
@@ -55,7 +54,7 @@ class _Anchors(NamedTuple):
 
     indices: Int[AnyArray, " anchors"]
     positions: Float[AnyArray, " anchors"]
-    unit: Float[AnyArray, " inequalities"]
+    unit: Float[Array, " inequalities"]
 
 
 def ladder_along_paths(
@@ -72,7 +71,7 @@ def ladder_along_paths(
     straight = len(spec.offsets) > 1
     # A path is held as each rung's share of each leg, where a leg joins two neighbouring corners.
     # That takes far less memory than the rungs themselves if theta is large.
-    anchors, weights = to_host(_search_paths(found.scores, rungs=rungs, straight=straight))
+    anchors, weights = _search_paths(to_host(found.scores), rungs=rungs, straight=straight)
     corners = take_rows(found.points, anchors.indices)
     xp = namespace(corners, weights)
     legs = corners[1:] - corners[:-1]
@@ -95,7 +94,7 @@ def ladder_along_paths(
         safest_scores = take_rows(found.scores, anchors.indices[-1])
         distrusted = bias.distrusts_search(found, corners[0], corners[-1], safest_scores)
         scores = _only_last_path_if(scores, len(weights), distrusted)
-    ladder = to_host(_choose(spec.without_functions(), weights, scores))
+    ladder = _choose(spec.without_functions(), weights, to_host(scores))
     return ladder._replace(rungs=points_at(ladder.rungs), anchors=anchors.indices[::-1])
 
 
@@ -117,37 +116,39 @@ def _scored(rungs: int) -> Int[np.ndarray, " scored"]:
     return np.unique(np.linspace(0, rungs - 1, _SCORED_RUNGS).round().astype(int))
 
 
-@compiled
+@np.errstate(all="ignore")
 def _search_paths(
     scores: Score, *, rungs: int, straight: bool
 ) -> tuple[_Anchors, Float[Array, "paths rungs legs"]]:
     """Return the anchors, and the margin path and perhaps the straight one as shares of legs."""
+    xp = namespace(scores)
     anchors = _choose_anchors(scores)
-    at = jnp.asarray(anchors.positions)
+    at = xp.asarray(anchors.positions)
     places = _places(rungs).astype(at.dtype)
-    boldest = jnp.minimum(BOLDEST_SHARE, at[-1])
-    paths = [_along_legs(at, jnp.maximum(boldest, at[0]), places)]
+    boldest = xp.minimum(BOLDEST_SHARE, at[-1])
+    paths = [_along_legs(at, xp.maximum(boldest, at[0]), places)]
     if straight:
         # This path extends the first leg both ways. It may start behind the cheapest point, where
         # the limit on the other side is safer.
-        end_of_first_leg = jnp.where(at > at[0], at, jnp.inf).min()
-        paths.append(_along_legs(jnp.minimum(at, end_of_first_leg), boldest, places))
-    return anchors, jnp.stack(paths)
+        end_of_first_leg = xp.where(at > at[0], at, xp.inf).min()
+        paths.append(_along_legs(xp.minimum(at, end_of_first_leg), boldest, places))
+    return anchors, xp.stack(paths)
 
 
 def _choose_anchors(scores: Score) -> _Anchors:
     """Find the cheapest point for each share. If none keeps a whole margin, the shares shrink."""
+    xp = namespace(scores)
     usable = scores.usable
-    unit = jnp.where(usable[:, None] & (scores.margin < HUGE), scores.margin, 0).max(axis=0)
-    unit = jnp.where(unit > 0, unit, 1)
+    unit = xp.where(usable[:, None] & (scores.margin < HUGE), scores.margin, 0).max(axis=0)
+    unit = xp.where(unit > 0, unit, 1)
     kept = share_kept(scores.estimate, scores.margin, unit)
-    kept = jnp.where(usable & (kept > -HUGE), jnp.minimum(kept, HUGE), -HUGE)
-    most = jnp.minimum(kept.max(), 1)
-    most = jnp.where(most > 0, jnp.maximum(most - CONCESSION, 0), most)
+    kept = xp.where(usable & (kept > -HUGE), xp.minimum(kept, HUGE), -HUGE)
+    most = xp.minimum(kept.max(), 1)
+    most = xp.where(most > 0, xp.maximum(most - CONCESSION, 0), most)
     shares = np.array(_ANCHOR_SHARES, kept.dtype)
-    wanted = jnp.minimum(jnp.where(shares > 0, shares * most, shares), most)
+    wanted = xp.minimum(xp.where(shares > 0, shares * most, shares), most)
     within = usable & (kept >= (wanted - _ROUNDING * (1 + abs(wanted)))[:, None])
-    indices = jnp.argmin(jnp.where(within, scores.cost, jnp.inf), axis=1)
+    indices = xp.argmin(xp.where(within, scores.cost, xp.inf), axis=1)
     return _Anchors(indices, kept[indices], unit)
 
 
@@ -159,11 +160,12 @@ def _along_legs(
     The place 0 has the position `boldest`, and the place 1 has the whole margin. Outside the
     anchors, the path continues along the line from the first anchor to the last.
     """
-    position = (boldest + (jnp.maximum(boldest, 1) - boldest) * places)[:, None]
-    lengths = jnp.diff(at)
-    done = jnp.clip((position - at[:-1]) / lengths, 0, 1)
-    outside = (position - jnp.clip(position, at[0], at[-1])) / (at[-1] - at[0])
-    return jnp.where(lengths > 0, done + outside, 0)
+    xp = namespace(at)
+    position = (boldest + (xp.maximum(boldest, 1) - boldest) * places)[:, None]
+    lengths = xp.diff(at)
+    done = xp.clip((position - at[:-1]) / lengths, 0, 1)
+    outside = (position - xp.clip(position, at[0], at[-1])) / (at[-1] - at[0])
+    return xp.where(lengths > 0, done + outside, 0)
 
 
 def _only_last_path_if(scores: Score, paths: int, wanted: Bool[Array, ""]) -> Score:
@@ -175,7 +177,6 @@ def _only_last_path_if(scores: Score, paths: int, wanted: Bool[Array, ""]) -> Sc
     return scores._replace(cost=jnp.where(is_ruled_out, jnp.nan, scores.cost))
 
 
-@compiled
 def _choose(spec: RowSpec, weights: Float[Array, "paths rungs legs"], scored: Score) -> Ladder:
     """Return the best path as a ladder, given the scores of each path's scored rungs in turn."""
     paths, rungs = weights.shape[:2]

@@ -9,6 +9,7 @@ import math
 import os
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -132,6 +133,13 @@ def map_in_batches(fn: Callable[[Items], Output], items: Items, most: int) -> Ou
         return jax.vmap(fn)(items)
     size = max(size for size in range(1, max(most, 1) + 1) if count % size == 0)
     return lax.map(fn, items, batch_size=size if size > 1 else None)
+
+
+def map_on_host(fn: Callable[[Items], Output], items: Items, most: int) -> Output:
+    """Do as `map_in_batches` does, in NumPy. It takes one item at a time, whatever `most` is."""
+    count = len(jax.tree.leaves(items)[0])
+    results = [fn(jax.tree.map(itemgetter(index), items)) for index in range(count)]
+    return jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 
 def in_batches(program: Callable[..., Output], first: Items, points: AnyArray, size: int) -> Output:

@@ -111,7 +111,9 @@ class Checks(Sequence[Check]):
     @property
     def deltas(self) -> Float[Array, " constraints"]:
         """Return each constraint's delta."""
-        return map_alike(lambda check: check.delta, self.alone)
+        if is_traced(self):
+            return map_alike(lambda check: check.delta, self.alone)
+        return namespace(self).asarray([check.delta for check in self.alone])
 
     def measures_in(self, whole: PyTree) -> Runs:
         """Give each constraint its own part of something that has an entry for each measure."""

@@ -18,11 +18,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from seldojax.compiling.programs import compiled
 from seldojax.data.arrays import AnyArray, namespace
 from seldojax.safety.spec import Spec
 from seldojax.safety.verdict import Evidence
@@ -50,7 +48,6 @@ class Certified(NamedTuple):
     found: Bool[AnyArray, "*tests"]
 
 
-@compiled
 def share_deltas(
     spec: Spec, reverse: Bool[AnyArray, " inequalities"], share: Float[ArrayLike, "..."]
 ) -> TwoEnds:
@@ -59,15 +56,16 @@ def share_deltas(
     A constraint whose inequalities are all tested from one end has its whole delta there.
     Otherwise the reversed ones get `share * delta`, and the others get the rest.
     """
+    xp = namespace(spec, reverse, share)
     deltas = spec.checks.deltas
     has_reversed = (spec.owners & reverse).any(axis=1)
     has_forward = (spec.owners & ~reverse).any(axis=1)
     from_both_ends = has_reversed & has_forward
-    share = jnp.nan_to_num(jnp.asarray(share, deltas.dtype))
-    share = jnp.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE)
-    forward_share = jnp.where(from_both_ends, 1 - share, 1)
-    reverse_share = jnp.where(from_both_ends, share, 1)
-    return TwoEnds(deltas[:, None] * jnp.stack([forward_share, reverse_share], axis=1), reverse)
+    share = xp.nan_to_num(xp.asarray(share, deltas.dtype))
+    share = xp.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE)
+    forward_share = xp.where(from_both_ends, 1 - share, 1)
+    reverse_share = xp.where(from_both_ends, share, 1)
+    return TwoEnds(deltas[:, None] * xp.stack([forward_share, reverse_share], axis=1), reverse)
 
 
 def certified_rung(

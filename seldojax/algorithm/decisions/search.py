@@ -92,7 +92,7 @@ class DecisionSearch(Search[RowScorer, Array]):
         points, scores = jax.tree.map(
             lambda solved, spaced: xp.concatenate([solved, *spaced]),
             Knots(solutions.rules, solutions.scores),
-            to_host(_rungs_of_paths(found.knots, rungs=_OFFERED_RULES)),
+            _rungs_of_paths(found.knots, _OFFERED_RULES),
         )
         return Proposal(
             points,
@@ -154,8 +154,7 @@ def _thetas(
     return jnp.vectorize(partial(coordinates.theta, classifier), signature="(c)->(d)")(rules)
 
 
-@compiled
-def _rungs_of_paths(knots: Knots, *, rungs: int) -> Knots:
+def _rungs_of_paths(knots: Knots, rungs: int) -> Knots:
     """Return this many rules along each path, with interpolated scores. Paths come first."""
     return place_rungs(knots.scores, paths(), rungs, OPTIMUM).of(knots)
 
@@ -166,5 +165,5 @@ def _ladder(spec: RowSpec, found: _Found, candidates: Candidates, rungs: int) ->
     The rules were scored out of fold, so the final model's rates can be further from their
     predictions than sampling noise explains.
     """
-    rules, scores = to_host(_rungs_of_paths(found.knots, rungs=rungs))
-    return to_host(choose_ladder(spec, rules, scores, found.failure_cost, heavy_tails=True))
+    rules, scores = _rungs_of_paths(found.knots, rungs)
+    return choose_ladder(spec, rules, scores, found.failure_cost, heavy_tails=True)
