@@ -66,8 +66,8 @@ FEW_SIZES = [2000, 8000, 32_000]
 COMMANDS: dict[str, Command] = {
     "sweep": partial(sweep_gpa, "classification", DEFINITIONS[0], 500),
     "sweep-5000": partial(sweep_gpa, "classification", DEFINITIONS[0], 5000),
-    "sweep-odds": partial(sweep_gpa, "classification", DEFINITIONS[2], 2000),
-    "sweep-regression": partial(sweep_gpa, "regression", "equal_mean_error(sex) <= 0.05", 2000),
+    "sweep-odds": partial(sweep_gpa, "classification", DEFINITIONS[2], 1000),
+    "sweep-regression": partial(sweep_gpa, "regression", "equal_mean_error(sex) <= 0.05", 1000),
     "sweep-network": partial(
         sweep_gpa, "classification", DEFINITIONS[0], 48, model="mlp", sizes=FEW_SIZES
     ),

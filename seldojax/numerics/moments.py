@@ -28,6 +28,10 @@ Read: TypeAlias = Callable[
     [Data], tuple[Float[Array, "*functions rows"], Bool[Array, "*#functions rows"] | None]
 ]
 
+# `covariance` multiplies up to this many values a row elementwise, since starting so small a
+# matrix product costs more than doing it. The limit is a judgement.
+_FEW_VALUES = 3
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -137,8 +141,11 @@ def covariance(read: Read, rows: Rows, *, thorough: bool) -> ScaledCovariance:
     def terms(batch: Data, mask: Array) -> tuple[Array, Array, Array]:
         values, mask = read_chunk(read, batch, mask)
         deviation = jnp.where(mask, (values - pivot[:, None]) * (1 / scale[:, None]), 0)
-        # The product has summed over the rows already, so its axis of rows has length 1.
-        products = jnp.matmul(deviation, deviation.T, precision="highest")[..., None]
+        if len(deviation) <= _FEW_VALUES:
+            products = deviation[:, None] * deviation
+        else:
+            # The product has summed over the rows already, so its axis of rows has length 1.
+            products = jnp.matmul(deviation, deviation.T, precision="highest")[..., None]
         return deviation, products, mask.astype(jnp.int32)
 
     total, total_products, count = rows.sum_rows(terms)
