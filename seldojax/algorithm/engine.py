@@ -15,6 +15,7 @@ from seldojax.algorithm.results.conclusion import Conclusion
 from seldojax.algorithm.results.findings import Label
 from seldojax.algorithm.results.result import Report, Result
 from seldojax.algorithm.selection import Selection, select, with_overlap
+from seldojax.compiling.overlap import with_true_results
 from seldojax.compiling.pinning import Pinned, pin
 from seldojax.data.arrays import AnyArray, is_traced, namespace, to_host
 from seldojax.data.rows import take_rows
@@ -61,7 +62,8 @@ def select_candidates(
     search: Search | Pinned[Search],
 ) -> Selection:
     """Do the step of `run` that comes before the test. A sweep compiles it on its own."""
-    score = evaluator.scorer(split.searched, split.safety_count)
+    with with_true_results():
+        score = evaluator.scorer(split.searched, split.safety_count)
     selection = select(key, score, flatten(theta), search)
     evaluator.check_selection()
     return selection

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from seldojax.algorithm.evaluator import Evaluator
 from seldojax.algorithm.ladder import Ladder
 from seldojax.algorithm.results.conclusion import Conclusion, conclude
+from seldojax.compiling.overlap import with_true_results
 from seldojax.compiling.programs import compiled
 from seldojax.data.arrays import to_host
 from seldojax.data.rows import Data, Rows
@@ -43,7 +44,9 @@ class HostEvaluator(Evaluator):
         def examine_rung(rung: int) -> Evidence:
             point = points[rung]
             if point.tobytes() not in known:
-                evidence = examine_values(spec, self.safety_values(point, split), split.units, ends)
+                with with_true_results():
+                    values = self.safety_values(point, split)
+                evidence = examine_values(spec, values, split.units, ends)
                 known[point.tobytes()] = evidence if np.isfinite(point).all() else _failed(evidence)
             return known[point.tobytes()]
 

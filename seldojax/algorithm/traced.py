@@ -1,6 +1,6 @@
 """This module has the evaluator for functions that JAX can trace.
 
-Selection and the test are one program each, and both run under a caller's `jit` and `vmap`.
+Selection and the test are compiled, and both run under a caller's `jit` and `vmap`.
 """
 
 from collections.abc import Sequence

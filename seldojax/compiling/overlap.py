@@ -2,10 +2,11 @@
 
 Compiling is most of a single fit's time, and XLA uses about one core for each program. So a chain
 of programs is first gone through as a dry run, in which a function under `@compiled` starts to
-compile its program and returns zeros. Neither function here changes what is computed.
+compile its program and returns zeros. Nothing here changes what is computed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
@@ -44,6 +45,20 @@ def overlapping(call: Callable[[], Output]) -> Output:
 def compile_ahead(call: Callable[[], object]) -> None:
     """Start to compile the programs that `call` would run, and return without running any."""
     _make(Attempt(is_dry=True), call)
+
+
+@contextmanager
+def with_true_results() -> Iterator[None]:
+    """Have every program within this block run, even during a dry run.
+
+    Tracing and users' code need this. They may keep what they compute, as a program keeps its
+    constants, and a zero that was kept would reach the real run.
+    """
+    token = attempt.set(None)
+    try:
+        yield
+    finally:
+        attempt.reset(token)
 
 
 def _make(this_attempt: Attempt, call: Callable[[], Output]) -> Output:

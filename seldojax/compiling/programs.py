@@ -145,7 +145,7 @@ def compiled(fn: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
         def jitted() -> Wrapped:
             def of_arrays(*arrays: ArrayLike) -> Output:
                 # A GPU would otherwise multiply matrices with fewer digits than float32 has.
-                with jax.default_matmul_precision("highest"):
+                with jax.default_matmul_precision("highest"), overlap.with_true_results():
                     return fn(*structure.holding(arrays), **static)
 
             of_arrays.__name__ = fn.__name__

@@ -52,8 +52,8 @@ _FEW_OPERATIONS = 4e8
 _MANY_OPERATIONS = 8e9
 # These are rough counts, and only need the right order of magnitude.
 _PASSES_OF_A_TEST = 256  # The betting bound does about as much arithmetic as this many passes.
-_PROBES = 8
-_PASSES_TO_LEARN = 32
+_PROBES = 8  # These passes check that a problem is quadratic, for each pair of parameters.
+_PASSES_TO_LEARN = 32  # Newton's method reads the rows about this often.
 _OPERATIONS_PER_TABULATED_NUMBER = 400
 _OPERATIONS_PER_SIMULATED_INEQUALITY = 1e6
 _OPERATIONS_PER_RANDOM_WORD = 1000
@@ -133,7 +133,7 @@ def _of_learning(classifier: "Classifier", rows: Rows, start: Array, *others: ob
 
 
 def _of_finding_knots(score: "RowScorer", classifier: "Classifier", learnt: Array) -> float:
-    """Count the operations that search for a classifier's decisions."""
+    """Count the operations that tabulate a classifier's decisions and search among them."""
     per_row = _OPERATIONS_PER_TABULATED_NUMBER * len(classifier.costs) * (len(score.spec.terms) + 2)
     return per_row * count_rows(score.rows.data) + _of_simulating(score.spec)
 

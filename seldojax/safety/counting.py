@@ -21,6 +21,9 @@ from seldojax.data.theta import Theta
 from seldojax.numerics.moments import Moments
 from seldojax.safety.spec import RowSpec, Term, supports_of
 
+# Sums of zeros and ones are exact up to this many rows.
+_EXACT_IN_FLOAT32 = 2**24
+
 
 class Rates(NamedTuple):
     """`Rates` holds what the safety rows show of each term. Several thetas add a first axis.
@@ -39,6 +42,7 @@ def has_only_rates(spec: RowSpec, rows: Rows) -> bool:
     return (
         rows.units is None
         and spec.separable
+        and rows.chunk <= _EXACT_IN_FLOAT32
         and not spec.divisors
         and all(term.is_rate and type(term.bound) is ClopperPearson for term in spec.terms.forms)
     )
@@ -49,9 +53,9 @@ def count_rates(spec: RowSpec, thetas: Theta, rows: Rows, theta_count: int) -> R
 
     def of_chunk(batch: Data, mask: Bool[Array, " rows"]) -> tuple[Counts, Array]:
         def of_term(term: Term) -> tuple[Array, Array]:
-            def of_row(row: Data, counts: Array) -> tuple[Array, Array]:
+            def of_row(row: Data, is_real: Array) -> tuple[Array, Array]:
                 def at_theta(theta: Theta) -> tuple[Array, Array]:
-                    return _level(term, theta, row, counts)
+                    return _level(term, theta, row, is_real)
 
                 return jax.vmap(at_theta, axis_size=theta_count)(thetas)
 
@@ -78,19 +82,18 @@ def count_rates(spec: RowSpec, thetas: Theta, rows: Rows, theta_count: int) -> R
 
 
 def _level(
-    term: Term, theta: Theta, row: Data, counts: Bool[Array, ""]
+    term: Term, theta: Theta, row: Data, is_real: Bool[Array, ""]
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Return whether one row has the term's higher level, and whether the term selects the row.
 
-    Both are 1 or 0, and are 0 unless the row `counts`. The first is NaN for a value at neither
-    level, such as NaN itself.
+    Both are 1 or 0, and are 0 for a row of padding. The first is NaN for a value at neither level,
+    such as NaN itself.
     """
     (value,), selected = term.values.read_strictly(theta, row)
-    if selected is not None:
-        counts &= selected[0]
+    is_selected = is_real if selected is None else is_real & selected[0]
     support = term.support.kind.with_ends(
         jnp.asarray(term.support.low, value.dtype), jnp.asarray(term.support.high, value.dtype)
     )
     high = is_high(value, support.low, support.high).astype(value.dtype)
     level = jnp.where(support.contains(value), high, jnp.nan)
-    return jnp.where(counts, level, 0), counts.astype(value.dtype)
+    return jnp.where(is_selected, level, 0), is_selected.astype(value.dtype)

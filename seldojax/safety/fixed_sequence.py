@@ -92,7 +92,8 @@ def certified_rung(
     # A certified rung whose cost is NaN or infinite must still rank before the uncertified ones.
     most = xp.finfo(cost.dtype).max
     cost = xp.where(certified, xp.where(cost < most, cost, most), xp.inf)
-    best = xp.where(cost == cost.min(axis=0, keepdims=True), rung, 0).max(axis=0)
+    first_certified = xp.where(start < stop, start, 0)[None]
+    best = xp.where(cost == cost.min(axis=0, keepdims=True), rung, first_certified).max(axis=0)
     return Certified(best.astype("int32"), start < stop)
 
 

@@ -211,7 +211,7 @@ def test_the_search_predicts_the_estimate_and_the_width(text, values, weights, l
 
     @jax.jit
     def score(data):
-        readings = [term.values.read(None, data) for term in spec.terms[:1] + spec.terms]
+        readings = [term.values.read(None, data) for term in [spec.terms[0], *spec.terms]]
         seen = [(x.mean(where=own), x.std(where=own), own.sum() * 1.0) for x, own in readings]
         moments = Moments(*jnp.array(seen).T)
         return make_score(spec, moments, jnp.zeros(len(seen)), 1.0, 0.0)
