@@ -6,7 +6,7 @@ compile its program and returns zeros. Nothing here changes what is computed.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
@@ -47,25 +47,26 @@ def compile_ahead(call: Callable[[], object]) -> None:
     _make(Attempt(is_dry=True), call)
 
 
-@contextmanager
-def with_true_results() -> Iterator[None]:
+def with_true_results() -> AbstractContextManager[None]:
     """Have every program within this block run, even during a dry run.
 
     Tracing and users' code need this. They may keep what they compute, as a program keeps its
     constants, and a zero that was kept would reach the real run.
     """
-    token = attempt.set(None)
-    try:
-        yield
-    finally:
-        attempt.reset(token)
+    return _as_attempt(None)
 
 
 def _make(this_attempt: Attempt, call: Callable[[], Output]) -> Output:
     """Make the call as this attempt. NumPy would warn of the arithmetic on zeros."""
+    with _as_attempt(this_attempt), np.errstate(all="ignore"):
+        return call()
+
+
+@contextmanager
+def _as_attempt(this_attempt: Attempt | None) -> Iterator[None]:
+    """Set `attempt` for the length of a block."""
     token = attempt.set(this_attempt)
     try:
-        with np.errstate(all="ignore"):
-            return call()
+        yield
     finally:
         attempt.reset(token)

@@ -52,7 +52,9 @@ class _BoundChoice:
 
     def pinned(self, bound: Bound) -> Bound | Pinned[Bound]:
         """Return a user's bound as a static argument of programs."""
-        return self.pins.setdefault(id(bound), pin(bound))
+        if id(bound) not in self.pins:
+            self.pins[id(bound)] = pin(bound)
+        return self.pins[id(bound)]
 
 
 def make_spec(
