@@ -1,6 +1,6 @@
 """This module has the populations whose trials see other rows than the truth holds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from seldojax.algorithm.proxy_columns import proxy_columns, with_blanks_filled
+from seldojax.algorithm.proxy_columns import GivenProxy, proxy_columns, with_blanks_filled
 from seldojax.constraints.proxy import LABELLED
 from seldojax.data.arrays import IntScalar, namespace
 from seldojax.data.rows import Data, count_rows, shaped_rows
@@ -89,12 +89,18 @@ class PartlyLabelled(_Derived):
     share: float
 
     @classmethod
-    def of(cls, scored: Population, proxy: Mapping[str, str], share: float) -> Self:
-        """Check the proxies against the population's columns, and add the mask `LABELLED`."""
-        if not isinstance(proxy, Mapping):
-            raise InputError('A problem\'s proxy is a mapping: {"the true column": "its proxy"}')
+    def of(cls, scored: Population, proxy: GivenProxy, target: str | None, share: float) -> Self:
+        """Check the proxies against the population's columns, and add the mask `LABELLED`.
+
+        A proxy that is named alone stands for `target`, since no column has blanks to go by.
+        """
+        if isinstance(proxy, str) and target is None:
+            raise InputError(
+                f"The proxy {proxy!r} would stand for the target, but the problem's language has"
+                ' none. Pass proxy={"the true column": "its proxy"}.'
+            )
         table = scored.names if isinstance(scored.names, Table) else Table.of(scored.names)
-        columns = proxy_columns(table, proxy, usual=[])
+        columns = proxy_columns(table, proxy, usual=[target])
         names = with_blanks_filled(table, columns)
         if not names.data[LABELLED].all():
             raise InputError(

@@ -279,7 +279,8 @@ def _read_population(
     if problem.proxy is None:
         return population
     assert problem.labelled is not None
-    return PartlyLabelled.of(population, problem.proxy, problem.labelled)
+    target = problem.language.get("target")
+    return PartlyLabelled.of(population, problem.proxy, target, problem.labelled)
 
 
 def _traceable_problem(settings: SweepSettings, population: Population) -> tuple[Problem, Theta]:

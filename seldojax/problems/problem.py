@@ -8,6 +8,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from seldojax.algorithm.calibration.candidates import GivenCandidates
 from seldojax.algorithm.inputs import GivenConstraints
+from seldojax.algorithm.proxy_columns import GivenProxy
 from seldojax.algorithm.utility import Utility
 from seldojax.constraints.context import ContextOptions
 from seldojax.data.frames import TableLike
@@ -68,8 +69,9 @@ class Problem:
         safety_fraction: as in `qsa`, or None for the usual one. A grid's values take its place.
         candidates, order: as in `calibrate`, which the trials then run in place of `qsa`. Such a
             problem has no `init`, `l2` or `search`.
-        proxy: with `candidates`, a mapping from true columns to their proxies. `data` has every
-            true label, and solutions are scored on those.
+        proxy: with `candidates`, the column that stands for the `target` of `language`, or a
+            mapping from true columns to their proxies. `data` has every true label, and solutions
+            are scored on those.
         labelled: with `proxy`, the chance that a trial's row keeps its true labels. In the other
             rows the methods and the baselines get the proxies' verdicts.
         truth: a sampler or a table with the columns of `data`, on which solutions are scored in
@@ -124,7 +126,7 @@ class Problem:
     safety_fraction: float | None = None
     candidates: GivenCandidates | None = None
     order: str = "given"
-    proxy: Mapping[str, str] | None = None
+    proxy: GivenProxy | None = None
     labelled: float | None = None
     truth: SampleFn | Table | TableLike | Data | None = None
 

@@ -89,6 +89,14 @@ def test_trials_see_a_share_of_the_labels_and_are_scored_on_them_all():
     assert trials.loc["default", "upper_bound_1"].median() + 0.25 == pytest.approx(0.013, abs=0.004)
 
 
+@pytest.mark.slow
+def test_a_proxy_that_is_named_alone_stands_for_the_target():
+    mapped = replace(JUDGED, language={"task": "classification", "target": "y"})
+    named = replace(mapped, proxy="judge")
+    trials = [sweep(problem, [2000], trials=32, test_samples=1000) for problem in (mapped, named)]
+    assert trials[0].equals(trials[1])
+
+
 @pytest.mark.parametrize(
     ("problem", "options", "words"),
     [
@@ -99,6 +107,7 @@ def test_trials_see_a_share_of_the_labels_and_are_scored_on_them_all():
         (PROBLEM, {"grid": {"safety_fraction": [0.5]}}, 'only for order="learn"'),
         (replace(PROBLEM, truth={"x": np.zeros(9)}), {}, "columns, shapes and dtypes"),
         (replace(JUDGED, labelled=None), {}, "together"),
+        (replace(JUDGED, proxy="judge"), {}, "would stand for the target"),
         (replace(JUDGED, labelled=400), {}, "at most 1"),
         (replace(JUDGED, data={"y": [1, np.nan], "judge": [0, 1]}), {}, "every row"),
     ],
