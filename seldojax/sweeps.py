@@ -62,8 +62,8 @@ def sweep(
             is 1,048,576 by default, and is rounded up to fill equal chunks.
         seed: together with a trial's number, this decides the trial's rows and its search.
         methods: "default", "classic" or `seldojax.methods.Method`s; a dict gives them names.
-        grid: values of "delta", of "safety_fraction", and of each {blank} in the text constraints.
-            Every combination is run.
+        grid: values of "delta", of "safety_fraction", and of each placeholder, such as {gap}, in
+            the text constraints. Every combination is run.
         out: a folder for the tables and figures. Finished trials are kept there, so calling again
             runs only those that are missing.
         scheduler: the address of a Dask scheduler, or a `distributed.Client`, to run on.

@@ -88,9 +88,9 @@ def qsa(
         init: the first theta, or a function that makes it from the candidate rows. A theta that
             was fitted to `data` voids the promise, so pass the function.
         method: "default", "classic" for the published rule, or a `seldojax.methods.Method`.
-        search: settings from `cma_es` or `lagrangian`; by default one is chosen to suit. For
-            functions that are expensive or cannot be traced, from `surrogate_search`. Or a
-            `seldojax.methods.Search` of your own.
+        search: what `cma_es`, `lagrangian` or `bias_search` returns. By default, one is chosen to
+            suit. Functions that are expensive or cannot be traced need `surrogate_search`. It may
+            also be a `seldojax.methods.Search` of your own.
         safety_fraction: the share of the rows that test the candidates: 0.6 by default.
         safety_data: rows like `data` that test the candidates. All of `data` then selects them.
         constraint_data: by a constraint's index in `g_hats`, rows like `data` that it is about in

@@ -74,7 +74,7 @@ SafetyData = Annotated[
 ]
 Plan = Annotated[Path | None, option("A folder from `tradeoff`, whose split is used.", "DIR")]
 AllowConstant = Annotated[
-    bool, typer.Option("--allow-constant", help="Accept a model that gives one answer to all.")
+    bool, typer.Option("--allow-constant", help="Accept a model that is no better than a constant.")
 ]
 Cost = Annotated[
     list[str] | None,

@@ -34,12 +34,12 @@ class SeldonianRegressor(RegressorMixin, SeldonianEstimator):
             own. For images, wrap a network in `seldojax.models.deep`.
         method: "default", "classic" for the published rule, or a `seldojax.methods.Method`.
         l2: the strength of the penalty on the weights of standardised features.
-        search: as in `seldojax.qsa`. By default, the gradient search.
+        search: as in `seldojax.qsa`. By default, one is chosen to suit the model.
         preprocessor: a scikit-learn transformer, which is fitted to the candidate rows alone.
         random_state: decides the split and the start. Retrying with others voids the promise.
         safety_fraction: the share of the rows that test the model. By default it is 0.6, or 0.8
             for a classifier that only has to choose a threshold on given scores.
-        allow_constant: whether a model that gives everyone the same answer is a solution.
+        allow_constant: whether a model that is no better than a constant is a solution.
         monotone: +1 for each column in which predictions must never fall, and -1 for each in which
             they must never rise, as in {"income": +1}. Give an unnamed column's position.
         estimate_groups: whether the model may estimate each row's group from its features.

@@ -55,7 +55,7 @@ class Score(NamedTuple):
         tuning: a pytree of the settings that these rows choose for the point's safety test. It is
             None unless the test has settings, as the exact test of a policy has.
         gain: the moments of what a classifier's decisions save over the best constant's, in each
-            row. It is None unless the search has out-of-fold decisions, which are not too hopeful.
+            row. It is None unless the search has out-of-fold decisions, since others overstate it.
 
     >>> def best_first(scores: Score):  # of several points, as from jax.vmap(score)(points)
     ...     return np.lexsort([scores.cost, scores.violation])

@@ -45,8 +45,8 @@ class TableOptions:
         weight: the column that weighs each row's loss.
         method: the order in which candidates are tested, or its name.
         l2: the strength of the penalty on weights, or None to choose one.
-        search: the search for candidates, or None for the gradient search.
-        allow_constant: whether a model that gives every row the same answer is a solution.
+        search: the search for candidates, or None for the one that suits the model.
+        allow_constant: whether a model that is no better than a constant is a solution.
         costs: for a classifier, what each decision costs, or None for accuracy. The intake turns
             any other form into the rows of `TableTask.costs`.
         monotone: the columns in which predictions must only rise (+1) or only fall (-1). The

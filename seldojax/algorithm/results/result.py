@@ -88,7 +88,8 @@ class Result(Report):
         unsafe_candidate: the solution if there is one, and otherwise the rejected point, for
             diagnosis. It carries no promise.
         evaluations: the number of points that the search scored.
-        trace: the course of a gradient search, or None for any other search.
+        trace: the course of the gradient search, or of a table's default search, for
+            `plots.plot_trace`. It is None for any other search.
 
     >>> import seldojax as sj
     >>> from seldojax.problems import tutorial as t
