@@ -191,11 +191,11 @@ def _how_to_fit(
     context: typer.Context, plan: "pd.DataFrame", constraints: list[str], folder: Path
 ) -> str:
     """Return the advice that ends the output, with a command that fits on the plan's split."""
-    from seldojax.experiments.grid import fill_blanks
+    from seldojax.experiments.grid import fill_placeholders
 
     limit = _example_limit(plan)
     changes = {
-        "constraint": [fill_blanks(text, {"limit": limit}) for text in constraints],
+        "constraint": [fill_placeholders(text, {"limit": limit}) for text in constraints],
         "limit": None,
         "plan": folder,
         "out": folder / "model.json",

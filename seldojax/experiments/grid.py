@@ -1,8 +1,8 @@
 """This module has a sweep's grid, which varies delta, thresholds and the safety fraction.
 
-A threshold is varied through a *blank*, which is a name in braces in a constraint's text, as in
-"PR <= {most}". All these values are arguments of the compiled programs, so the points of a grid
-share them.
+A threshold is varied through a *placeholder*, which is a name in braces in a constraint's text,
+as in "PR <= {most}". All these values are arguments of the compiled programs, so the points of a
+grid share them.
 """
 
 import math
@@ -26,11 +26,11 @@ DELTA = "delta"
 SAFETY_FRACTION = "safety_fraction"
 # Every point gets its own spec and its own row of plots. The limit is a judgement.
 MOST_POINTS = 1000
-# A blank's value stays well within the range of float32.
+# A placeholder's value stays well within the range of float32.
 _LARGEST_VALUE = 1e30
-# Where only a text's columns and measures matter, any number can fill its blanks.
+# Where only a text's columns and measures matter, any number can fill its placeholders.
 _ANY_VALUE = 0.5
-_BLANK = re.compile(r"\{([^\W\d]\w*)\}")
+_PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*'|`[^`]*`)""")
 
 # A grid lists the values that each name takes, and a point has one value for each name.
@@ -44,7 +44,7 @@ class Point:
 
     Attributes:
         values: the value of each name in the grid.
-        constraints: the constraints' texts, with their blanks filled.
+        constraints: the constraints' texts, with their placeholders filled.
         specs: the problem as each method runs it, by the method's name.
     """
 
@@ -69,23 +69,25 @@ class Point:
 
 
 def read_grid(grid: object, g_hats: Sequence[GivenConstraint]) -> Grid:
-    """Return a user's grid, after checking its numbers and matching its names with the blanks."""
+    """Return a user's grid, after checking its numbers, and its names against the placeholders."""
     if grid is None:
         grid = {}
     if not isinstance(grid, Mapping):
         raise InputError(f"grid must map names to lists of numbers, not be {grid!r}")
-    blanks = [name for g_hat in g_hats for name in blanks_in(g_hat)]
-    known = [DELTA, SAFETY_FRACTION, *blanks]
+    placeholders = [name for g_hat in g_hats for name in placeholders_in(g_hat)]
+    known = [DELTA, SAFETY_FRACTION, *placeholders]
     for name in grid:
         if name not in known:
             raise InputError(
-                f"The grid has {name!r}, which is not delta, safety_fraction or a {{blank}} in a"
-                f" text constraint. {suggestion(name, known)}"
+                f"The grid has {name!r}, which is not delta, safety_fraction or a {{placeholder}}"
+                f" in a text constraint. {suggestion(name, known)}"
             )
         check_column_name("A name in the grid", name)
-    for name in blanks:
+    for name in placeholders:
         if name not in grid:
-            raise InputError(f"A constraint has the blank {{{name}}}, but the grid has no {name}")
+            raise InputError(
+                f"A constraint has the placeholder {{{name}}}, but the grid has no {name}"
+            )
     checked = {name: _read_numbers(name, given) for name, given in grid.items()}
     count = math.prod(map(len, checked.values()))
     if count > MOST_POINTS:
@@ -127,39 +129,42 @@ def combinations(grid: Grid) -> list[Values]:
     return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
-def blanks_in(g_hat: GivenConstraint) -> list[str]:
-    """Return the names of the blanks in a constraint. Only text can have any."""
+def placeholders_in(g_hat: GivenConstraint) -> list[str]:
+    """Return the names of the placeholders in a constraint. Only text can have any."""
     if not isinstance(g_hat, str):
         return []
-    return [name for part in _split_at_quotes(g_hat)[::2] for name in _BLANK.findall(part)]
+    return [name for part in _split_at_quotes(g_hat)[::2] for name in _PLACEHOLDER.findall(part)]
 
 
-def fill_blanks(g_hat: GivenConstraint, values: Values) -> GivenConstraint:
-    """Return the constraint with each blank replaced by its value."""
+def fill_placeholders(g_hat: GivenConstraint, values: Values) -> GivenConstraint:
+    """Return the constraint with each placeholder replaced by its value."""
     if not isinstance(g_hat, str):
         return g_hat
 
-    def value_as_text(blank: re.Match[str]) -> str:
-        value = values[blank.group(1)]
+    def value_as_text(placeholder: re.Match[str]) -> str:
+        value = values[placeholder.group(1)]
         return f"({value!r})" if value < 0 else repr(value)
 
     parts = _split_at_quotes(g_hat)
-    parts[::2] = [_BLANK.sub(value_as_text, part) for part in parts[::2]]
+    parts[::2] = [_PLACEHOLDER.sub(value_as_text, part) for part in parts[::2]]
     return "".join(parts)
 
 
-def fill_blanks_anyhow(g_hats: Iterable[GivenConstraint]) -> list[GivenConstraint]:
-    """Return the constraints with an arbitrary number in each blank, so that they can be read."""
-    return [fill_blanks(g_hat, dict.fromkeys(blanks_in(g_hat), _ANY_VALUE)) for g_hat in g_hats]
+def fill_placeholders_anyhow(g_hats: Iterable[GivenConstraint]) -> list[GivenConstraint]:
+    """Return the constraints with any number in each placeholder, so that they can be read."""
+    return [
+        fill_placeholders(g_hat, dict.fromkeys(placeholders_in(g_hat), _ANY_VALUE))
+        for g_hat in g_hats
+    ]
 
 
 def _split_at_quotes(text: str) -> list[str]:
-    """Split text into parts that are in turn unquoted and quoted. Quoted braces make no blank."""
+    """Split text into parts that are in turn unquoted and quoted. Quoted braces are only text."""
     return _QUOTED.split(text)
 
 
 def measure_names(constraints: Sequence[Constraint]) -> tuple[str, ...]:
-    """Return the names of the constraints' measures, which a blank's value must not change."""
+    """Return the names of the constraints' measures, which a placeholder must not change."""
     return tuple(measure.name for constraint in constraints for measure in constraint.measures)
 
 
@@ -171,7 +176,7 @@ def make_points(
     Args:
         grid: the checked grid.
         specs: each method's spec at the first point. The other points reuse its traced functions.
-        constraints_at: gives the constraints with their blanks filled by a point's values.
+        constraints_at: gives the constraints with their placeholders filled by a point's values.
     """
     all_values = combinations(grid)
     first_measures = measure_names(constraints_at(all_values[0]))
@@ -180,7 +185,7 @@ def make_points(
         constraints = constraints_at(values)
         if measure_names(constraints) != first_measures:
             raise InputError(
-                "A blank in a constraint must be a threshold or a factor. It cannot change a"
+                "A placeholder in a constraint must be a threshold or a factor. It cannot change a"
                 " measure or a condition: run a sweep for each of those."
             )
         specs_here = {}

@@ -33,7 +33,7 @@ from seldojax.experiments.baselines import (
 )
 from seldojax.experiments.calibrating import as_list_problem
 from seldojax.experiments.derived_populations import PartlyLabelled, Shifted
-from seldojax.experiments.grid import Point, Values, combinations, fill_blanks, make_points
+from seldojax.experiments.grid import Point, Values, combinations, fill_placeholders, make_points
 from seldojax.experiments.population import Population, make_population
 from seldojax.experiments.revisions import revisions_of
 from seldojax.experiments.scoring import Scoring, digests_of_function, make_scoring, named_metrics
@@ -318,7 +318,7 @@ class _ConstraintReader:
 
     def constraints_at(self, values: Values) -> list[Constraint]:
         """Return the problem's constraints at a point. Points with the same texts share them."""
-        g_hats = [fill_blanks(g_hat, values) for g_hat in self._g_hats]
+        g_hats = [fill_placeholders(g_hat, values) for g_hat in self._g_hats]
         texts = tuple(g_hat for g_hat in g_hats if isinstance(g_hat, str))
         if texts not in self._resolved:
             self._resolved[texts] = self.read(g_hats)

@@ -21,7 +21,7 @@ from seldojax.constraints.measure import Measure
 from seldojax.data.arrays import AnyArray, as_array
 from seldojax.data.rows import Data, count_rows
 from seldojax.errors import InputError
-from seldojax.experiments.grid import fill_blanks
+from seldojax.experiments.grid import fill_placeholders
 from seldojax.experiments.plan import Plan
 from seldojax.experiments.population import numpy_rows
 from seldojax.experiments.scoring import plain_mean
@@ -95,7 +95,7 @@ class PredictorScorer:
         """Return a compiled function of (predictions, data) that evaluates the texts' measures."""
         plan = self._plan
         values = plan.points[0].values
-        texts = [fill_blanks(g_hat, values) for g_hat in listed(plan.problem.g_hats)]
+        texts = [fill_placeholders(g_hat, values) for g_hat in listed(plan.problem.g_hats)]
         texts += [str(metric.given) for metric in self._text_metrics]
         language: ContextOptions = {
             **plan.problem.language,

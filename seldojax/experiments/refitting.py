@@ -22,7 +22,7 @@ from seldojax.data.split import Split
 from seldojax.data.task import Task
 from seldojax.data.theta import flatten
 from seldojax.experiments.blocks import RunOutcome
-from seldojax.experiments.grid import Point, fill_blanks, fill_blanks_anyhow
+from seldojax.experiments.grid import Point, fill_placeholders, fill_placeholders_anyhow
 from seldojax.experiments.host_trials import HostResult, HostTrial
 from seldojax.experiments.plan import Plan
 from seldojax.experiments.predictors import PredictorScorer, require_scorable_predictors
@@ -62,7 +62,7 @@ class Refitting:
 
     Attributes:
         frame, features, weights: the task's `columns`, `features` and `weights`.
-        constraints: the constraints as the user gave them, with their {blanks}.
+        constraints: the constraints as the user gave them, with their {placeholders}.
         options: the task's options that no other field records. Beyond `_ALWAYS_RECORDED`, one is
             here only if it is not at its default, so a new option leaves old folders valid.
         model, l2, allow_constant: the options of those names.
@@ -79,7 +79,7 @@ class Refitting:
 
     @classmethod
     def of(cls, task: TableTask, constraints: list[GivenConstraint]) -> "Refitting":
-        """Record a task. `constraints` are its own as they were before their blanks were filled."""
+        """Record a task. `constraints` are its own, with their placeholders still to be filled."""
         given = vars(task.options)
         options = {name: given[name] for name in _ALWAYS_RECORDED}
         for option in fields(TableOptions):
@@ -104,7 +104,7 @@ class Refitting:
     def unconstrained(self, data: Data) -> Predictor:
         """Fit the same learner with no constraint to all of a trial's rows, as a baseline."""
         rows = np.asarray(data[ROW])
-        task = self._task(fill_blanks_anyhow(self.constraints))
+        task = self._task(fill_placeholders_anyhow(self.constraints))
         # Only the constraints have a use for estimates of the groups.
         options = replace(task.options, delta=_ANY_DELTA, seed=seed_of(rows), estimate_groups=False)
         task = replace(task, options=options)
@@ -115,12 +115,12 @@ class Refitting:
 
     def _task_at(self, plan: Plan, point: Point) -> TableTask:
         """Return the task with a point's limits and deltas, and with the sweep's search."""
-        task = self._task([fill_blanks(given, point.values) for given in self.constraints])
+        task = self._task([fill_placeholders(given, point.values) for given in self.constraints])
         options = replace(task.options, delta=point.deltas, search=plan.settings.search)
         return replace(task, options=options)
 
     def _task(self, constraints: list[GivenConstraint]) -> TableTask:
-        """Return the task that was recorded, given its constraints with their blanks filled."""
+        """Return the recorded task, given its constraints with their placeholders filled."""
         options = TableOptions(
             constraints=constraints,
             model=self.model,

@@ -27,7 +27,7 @@ from seldojax.data.table import Table
 from seldojax.data.task import Task
 from seldojax.data.theta import Theta
 from seldojax.errors import InputError, suggestion
-from seldojax.experiments.grid import fill_blanks_anyhow
+from seldojax.experiments.grid import fill_placeholders_anyhow
 from seldojax.experiments.population import require_rows_to_resample
 from seldojax.experiments.refitting import ROW, Refitting, seed_of
 from seldojax.models import Estimator, linear
@@ -97,7 +97,7 @@ def table_problem(
 
     Args:
         table: a DataFrame or a mapping of columns. It stands for the whole population.
-        constraints, delta: as in the estimators. Text may have {blanks} for a sweep's grid.
+        constraints, delta: as in the estimators. Text may have {placeholders} for a sweep's grid.
         task: "regression" or "classification".
         target: the column to predict.
         exclude: columns that are no features.
@@ -133,7 +133,7 @@ def table_problem(
     options = TableOptions(
         task=task,
         target=target,
-        constraints=fill_blanks_anyhow(g_hats),
+        constraints=fill_placeholders_anyhow(g_hats),
         exclude=exclude,
         include=include,
         categories=categories,
@@ -160,7 +160,7 @@ def table_problem(
     # The trials' data must also hold the columns that the loss and the metrics name.
     loss, loss_name = _loss_of(table_task)
     metric_texts = [metric for metric in metrics.values() if isinstance(metric, str)]
-    all_texts = fill_blanks_anyhow([*g_hats, loss, *metric_texts])
+    all_texts = fill_placeholders_anyhow([*g_hats, loss, *metric_texts])
     with_metrics = replace(table_task.options, constraints=all_texts)
     scored_task = table_task.reread(table_task.columns, with_metrics, source.require_usable)
     scored_task = replace(scored_task, features=table_task.features)

@@ -23,10 +23,10 @@ from seldojax.errors import InputError, suggestion
 from seldojax.experiments.forecast import Forecast, Forecaster
 from seldojax.experiments.forecast_quality import Figures
 from seldojax.experiments.grid import (
-    blanks_in,
-    fill_blanks,
-    fill_blanks_anyhow,
+    fill_placeholders,
+    fill_placeholders_anyhow,
     measure_names,
+    placeholders_in,
     read_grid,
 )
 from seldojax.safety.spec import Deltas
@@ -54,7 +54,7 @@ _LOOSEST_WIDTHS = 2.5
 
 # The width of a test is taken to be two standard errors, which is about right at the usual deltas.
 _STANDARD_ERRORS_PER_WIDTH = 2
-# This arbitrary limit shows which constraint has the blank. No other is likely to have the same.
+# This arbitrary limit shows which constraint has the placeholder. No other is likely to have it.
 _MARKER_LIMIT = 0.4321
 # No measure comes near this upper limit, so a search under it ignores the constraint.
 _NO_UPPER_LIMIT = 1e15
@@ -122,7 +122,9 @@ def tradeoff(
     table_options = TableOptions(
         task=task,
         target=target,
-        constraints=_at(given, chosen_limits[0]) if chosen_limits else fill_blanks_anyhow(given),
+        constraints=_at(given, chosen_limits[0])
+        if chosen_limits
+        else fill_placeholders_anyhow(given),
         delta=delta,
         method=method,
         l2=l2,
@@ -140,7 +142,9 @@ def tradeoff(
 
     plan = pd.DataFrame(rows)
     plan.insert(2, "rows", plan["multiple"] * split.rows)
-    plan.attrs["constraint"] = next(constraint for constraint in given if blanks_in(constraint))
+    plan.attrs["constraint"] = next(
+        constraint for constraint in given if placeholders_in(constraint)
+    )
     plan.attrs[SPLIT_ATTRIBUTE] = PlannedSplit.of(table_task, split).as_text()
     return plan
 
@@ -162,11 +166,11 @@ def _require_same_measures(task: TableTask, constraints: Sequence[GivenConstrain
 def _read_limits(
     limits: Iterable[float] | None, given: Sequence[GivenConstraint]
 ) -> tuple[float, ...]:
-    """Check the blank and the user's limits, and return those, or none for the default ones."""
-    blanks = {name for constraint in given for name in blanks_in(constraint)}
-    if blanks != {"limit"}:
+    """Check the placeholder and the user's limits, and return those, or none for the defaults."""
+    placeholders = {name for constraint in given for name in placeholders_in(constraint)}
+    if placeholders != {"limit"}:
         raise InputError(
-            "Write {limit}, and no other blank, in place of the number to choose, as in"
+            "Write {limit}, and no other placeholder, in place of the number to choose, as in"
             " 'demographic_parity(sex) <= {limit}'"
         )
     if limits is None:
@@ -178,8 +182,8 @@ def _read_limits(
 
 
 def _at(given: Sequence[GivenConstraint], limit: float) -> list[GivenConstraint]:
-    """Return the constraints with this limit in their blank."""
-    return [fill_blanks(constraint, {"limit": limit}) for constraint in given]
+    """Return the constraints with this limit in their placeholder."""
+    return [fill_placeholders(constraint, {"limit": limit}) for constraint in given]
 
 
 def _forecast_limit(

@@ -160,6 +160,6 @@ def test_one_changed_cell_is_another_experiment(problem, trials, table, folder):
         sweep(replace(problem, data=changed), out=folder)
 
 
-def test_a_blank_cannot_choose_the_rows(problem):
+def test_a_placeholder_cannot_choose_the_rows(problem):
     with pytest.raises(sj.InputError, match="cannot change a measure or a condition"):
         sweep(replace(problem, g_hats=["(Mean_Error | [y > {most}]) <= 1"]))
