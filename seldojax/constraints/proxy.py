@@ -36,6 +36,11 @@ class JudgedRate(NamedTuple):
     labelled: int
     wrong: int
 
+    @property
+    def helpers(self) -> tuple[int, ...]:
+        """Return the positions of the measures that were added for this one."""
+        return self.everywhere, self.labelled, self.wrong
+
     def estimate(self, means: Means) -> Float[AnyArray, ""]:
         """Return the rate, with the labelled rows reweighted to the proxy's share in all rows."""
         xp = namespace(means)
@@ -63,6 +68,11 @@ class JudgedRatio(NamedTuple):
     highs: JudgedRate
     lows: JudgedRate
 
+    @property
+    def helpers(self) -> tuple[int, ...]:
+        """Return the positions of the measures that were added for this one."""
+        return self.highs.slot, *self.highs.helpers, self.lows.slot, *self.lows.helpers
+
     def estimate(self, means: Means) -> Float[AnyArray, ""]:
         """Return the rate that follows from the estimates of its two shares."""
         return self.of_shares(self.highs.estimate(means), self.lows.estimate(means))
@@ -84,6 +94,11 @@ class JudgedMean(NamedTuple):
     slot: int
     everywhere: int
     error: int
+
+    @property
+    def helpers(self) -> tuple[int, ...]:
+        """Return the positions of the measures that were added for this one."""
+        return self.everywhere, self.error
 
     def estimate(self, means: Means) -> Float[AnyArray, ""]:
         """Return the proxy's mean, corrected by its mean error."""

@@ -1,5 +1,8 @@
 """These tests check `proxy=`, with which a judge's verdicts stand in for most true labels."""
 
+import re
+from html import unescape
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -53,6 +56,33 @@ def test_the_estimate_reweights_the_labels_to_the_judges_shares():
     assert report.readings[0].value == pytest.approx(expected)
     assert report.estimates[0] == pytest.approx(expected - 0.2)
     assert "400 have true labels" in report.reason
+
+
+def rows_of_measures(report):
+    """Return the first figure of each indented row in a report's table, by the row's name."""
+    rows = re.findall(r'pre-wrap">  (.*?)</td><td>(.*?)</td>', report._repr_html_())
+    return {unescape(name): cell for name, cell in rows}
+
+
+def test_the_report_shows_a_rate_without_and_with_the_proxy_and_the_proxys_mistakes():
+    table = judged()
+    labelled = table.dropna()
+    report = certify(table)
+    assert rows_of_measures(report) == {
+        "PR, from the labels alone": f"{labelled['human'].mean():.4g}",
+        "PR, with the proxy": f"{report.readings[0].value:.4g}",
+        "proxy's mistakes in PR": f"{(labelled['human'] != labelled['judge']).mean():.4g}",
+    }
+
+
+def test_the_report_lists_no_helper_of_a_recall_and_withholds_one_of_few_labels():
+    options = {"prediction": "model", "target": "human", "unit": False}
+    report = certify(judged(), "TPR >= 0.5", **options)
+    rows = rows_of_measures(report)
+    assert list(rows) == ["TPR, from the labels alone", "TPR, with the proxy"]
+    assert rows["TPR, with the proxy"] == f"{report.readings[0].value:.4g}"
+    few = certify(judged(labels=60), "TPR >= 0.5", **options)
+    assert list(rows_of_measures(few).values()) == ["withheld", "withheld"]
 
 
 @pytest.mark.parametrize(("rows", "labels"), [(700, 400), (ROWS, 60)])

@@ -5,7 +5,7 @@ out as text or as HTML. The sentences of the reason come from `reasons`.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
@@ -16,8 +16,9 @@ import numpy as np
 from seldojax.algorithm.results.findings import Findings
 from seldojax.algorithm.results.reasons import REASONS, reason_in_words, word_for_counts
 from seldojax.algorithm.results.withholding import WHY_WITHHELD, WITHHELD, count_in_words
+from seldojax.constraints.proxy import JudgedRate, Proxy
 from seldojax.constraints.reading import figure
-from seldojax.data.arrays import is_traced
+from seldojax.data.arrays import AnyArray, is_traced
 from seldojax.errors import printable
 from seldojax.safety.status import Status
 
@@ -67,6 +68,11 @@ class Explanation:
             html_rows = [_html_row("th", headings), *(_html_row("td", row) for row in rows)]
             body += f"<table>{''.join(html_rows)}</table><p>{self.legend}</p>"
         return f"<div {NO_MATHEMATICS}>{body}</div>"
+
+
+def preformatted(text: str) -> str:
+    """Return aligned text as HTML, which scrolls in a narrow notebook and does not wrap."""
+    return f'<pre {NO_MATHEMATICS} style="white-space:pre;overflow-x:auto">{escape(text)}</pre>'
 
 
 def _aligned_lines(table: Sequence[Sequence[str]]) -> list[str]:
@@ -190,10 +196,51 @@ def _table(findings: Findings, outcomes: Sequence[str]) -> tuple[tuple[str, ...]
         if label.text == f"{label.measures[0]} <= 0":
             # The constraint's only measure is g, whose row would add nothing but its count.
             rows.append(row._replace(safety_rows=measure_rows[measures.start].safety_rows))
+            continue
+        rows.append(row)
+        derivation = None if label.comparison is None else label.comparison.derivation
+        if isinstance(derivation, Proxy):
+            rows.extend(_rows_with_proxy(findings, measures, derivation, measure_rows[measures]))
         else:
-            rows.append(row)
             rows.extend(measure_rows[measures])
     return tuple(row.cells() for row in rows)
+
+
+def _rows_with_proxy(
+    findings: Findings, measures: slice, proxy: Proxy, measure_rows: Sequence[_TableRow]
+) -> Iterator[_TableRow]:
+    """Yield one constraint's measures, each followed by its estimate with the proxy if it has one.
+
+    A measure has up to eight helpers. Only a rate's share of mistakes means anything to a reader,
+    so the others are left out.
+    """
+    withheld = findings.withheld_measures[measures]
+    has_rows = findings.measured.count[measures] > 0
+    columns = [np.where(has_rows, means[measures], np.nan) for means in _columns_of_means(findings)]
+    judged_by_slot = {judged.slot: judged for judged in proxy.judged}
+    helpers = {slot for judged in proxy.judged for slot in judged.helpers}
+
+    for slot, row in enumerate(measure_rows):
+        judged = judged_by_slot.get(slot)
+        if judged is None:
+            if slot not in helpers:
+                yield row
+            continue
+        yield row._replace(name=f"{row.name}, from the labels alone")
+        with np.errstate(all="ignore"):
+            estimates = [figure(judged.estimate(means)) for means in columns]
+        if withheld[[slot, *judged.helpers]].any():
+            estimates = [WITHHELD] * len(columns)
+        yield _TableRow(f"{row.name}, with the proxy", estimates)
+        if isinstance(judged, JudgedRate):
+            yield measure_rows[judged.wrong]
+
+
+def _columns_of_means(findings: Findings) -> list[AnyArray]:
+    """Return the measures' means and, if there are units, their means per row."""
+    if findings.per_row is None:
+        return [findings.measured.mean]
+    return [findings.measured.mean, findings.per_row.mean]
 
 
 def _rows_of_constraints(findings: Findings, outcomes: Sequence[str]) -> list[_TableRow]:
@@ -228,9 +275,7 @@ def _rows_of_constraints(findings: Findings, outcomes: Sequence[str]) -> list[_T
 def _rows_of_measures(findings: Findings) -> list[_TableRow]:
     """Return an indented row for each measure of every constraint, with its mean and its count."""
     names = [name for label in findings.labels for name in label.measures]
-    columns = [findings.measured.mean]
-    if findings.per_row is not None:
-        columns.append(findings.per_row.mean)
+    columns = _columns_of_means(findings)
 
     rows = []
     for index, withheld in enumerate(findings.withheld_measures):
