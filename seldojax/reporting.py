@@ -68,6 +68,11 @@ def _page_of(model: object) -> str:
         model = load_model_or_policy(model)
     if isinstance(model, _HasModel):
         model = model.model_
+        if model is None:
+            raise InputError(
+                "The fit ended in No Solution Found, so there is no certificate to write a page"
+                " of. Print its summary_ to see why"
+            )
     if isinstance(model, _HasCertificate):
         certificate = model.certificate
         if "score_name" in certificate:

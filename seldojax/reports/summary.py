@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from html import escape
 from itertools import starmap
 from textwrap import fill
 from typing import NamedTuple, Self
@@ -18,7 +17,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from seldojax.algorithm.results.explanation import NO_MATHEMATICS, PER_ROW, outcome_in_words
+from seldojax.algorithm.results.explanation import PER_ROW, outcome_in_words, preformatted
 from seldojax.algorithm.results.result import Result, nan_where
 from seldojax.algorithm.results.withholding import WHY_WITHHELD, WITHHELD, count_in_words
 from seldojax.constraints.constraint import Limit
@@ -206,7 +205,7 @@ class Summary:
 
     def _repr_html_(self) -> str:
         """Return the same as `repr` does, as HTML for a notebook."""
-        return f"<pre {NO_MATHEMATICS}>{escape(repr(self))}</pre>"
+        return preformatted(repr(self))
 
     def _readings(self, performance: Performance, bounds: ArrayLike = np.nan) -> list[Reading]:
         """Read each constraint for one of the two models, with these upper bounds on g if any."""
@@ -240,6 +239,8 @@ class Summary:
         yield from model_facts.sentences_on_unused_classes(facts, repr)
         yield from model_facts.sentences_on_monotone(facts, repr)
         yield from model_facts.sentences_on_group_estimates(facts, repr)
+        if facts.get("group_estimates"):
+            yield "To leave that out, use estimate_groups=False or --no-group-estimates."
         yield from self.notes[:_MOST_NOTES]
 
         if self.left_out:

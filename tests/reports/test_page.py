@@ -1,6 +1,8 @@
 """These tests cover the HTML page, and the groups' rates that a fit records for it."""
 
 import json
+from copy import deepcopy
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -24,8 +26,11 @@ from seldojax.constraints.constraint import context, resolve
 from seldojax.data.task import Task
 from seldojax.estimators import SeldonianClassifier, SeldonianRegressor, load_model
 from seldojax.reports.group_rates import compare_groups
+from seldojax.reports.page.markup import intervals
+from seldojax.reports.page.rule_notes import notes_on_rule
 from seldojax.reports.page.wording import promise_in_words
-from seldojax.reports.schema import RATIO_OF_POSITIVE_RATES
+from seldojax.reports.page.writing import page_of_model
+from seldojax.reports.schema import RATIO_OF_POSITIVE_RATES, RateEstimate
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -73,6 +78,48 @@ def test_the_page_is_self_contained_and_keeps_users_text_as_text(fitted, tmp_pat
     assert model.model_.certificate["data_sha256"] in page.text
 
 
+def test_the_price_has_no_false_digit_and_names_the_mean_cost_if_that_was_the_aim(fitted):
+    certificate = deepcopy(fitted[0].model_.certificate)
+    certificate |= {"score": 0.8634, "unconstrained_score": 0.8641}
+    page = page_of_model(certificate)
+    assert "costs 0.1 percentage points of accuracy." in page
+    assert "mean cost" not in page
+
+    certificate["score"] = 0.9
+    for model, cost in {"certified": 0.486, "unconstrained": 0.412, "constant": 0.6}.items():
+        certificate["decisions"][model]["cost"] = cost
+    page = page_of_model(certificate)
+    assert "costs no accuracy here. But" in page
+    assert "Its mean cost is 0.486, and without the promise it is 0.412." in page
+
+
+def test_a_heading_counts_many_groups_and_the_record_lists_them(fitted):
+    certificate = deepcopy(fitted[0].model_.certificate)
+    cities = [f"city number {index}" for index in range(9)]
+    (comparison,) = certificate["comparisons"]
+    comparison["groups"] = [comparison["groups"][0] | {"name": f"home: {city}"} for city in cities]
+    certificate["constraints"][0]["groups"] = [{"home": city} for city in cities]
+    page = page_of_model(certificate)
+    assert "<h3>Comparing 9 groups, such as home: city number 0</h3>" in page
+    assert all(f"<li>home: {city}</li>" in page for city in cities)
+
+
+def test_advice_for_the_programmer_is_in_the_summary_and_not_on_the_page(fitted):
+    model, _ = fitted
+    page = page_of_model(model.model_.certificate)
+    assert "It holds an estimator of the groups" in page
+    assert "estimate_groups" not in page
+    assert "estimate_groups=False" in model.summary_._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "marks"), [(0, 1, [0, 100]), (-1, 3, [0, 25, 100]), (0, 0, [0])]
+)
+def test_a_picture_marks_the_ends_of_its_scale_and_zero(low, high, marks):
+    picture = ElementTree.fromstring(intervals({"certified": RateEstimate(0, 0, 0)}, low, high))
+    assert [line.get("x1") for line in picture.findall("line")] == [f"{x:.1f}%" for x in marks]
+
+
 def test_the_command_replaces_only_an_earlier_page(run, tmp_path):
     assert run("fit", "loans.csv", *FIT)[0] == 0
     for _ in range(2):
@@ -100,6 +147,14 @@ def test_there_is_no_page_without_a_certificate(tmp_path):
         sj.write_report(SeldonianClassifier("PR <= 0.5"), tmp_path / "page.html")
 
 
+def test_a_fit_with_no_solution_is_named_as_the_reason_for_no_page(tmp_path):
+    model = SeldonianClassifier("demographic_parity(sex) <= 0.0001")
+    model.fit(TABLE.drop(columns=["sex", "repaid"]), TABLE["repaid"], TABLE["sex"])
+    with pytest.raises(sj.InputError, match="ended in No Solution Found"):
+        sj.write_report(model, tmp_path / "page.html")
+    assert not (tmp_path / "page.html").exists()
+
+
 @pytest.mark.slow
 def test_a_limit_on_one_group_of_units_is_no_limit_on_a_gap(tmp_path):
     table = TABLE.assign(person=np.arange(len(TABLE)) // 2)
@@ -111,7 +166,9 @@ def test_a_limit_on_one_group_of_units_is_no_limit_on_a_gap(tmp_path):
     assert counts["years_employed > 6"] == model.result_.measured.count[0]
     assert counts["years_employed > 6"] + counts["all others"] == 1200
     sj.write_report(model, tmp_path / "page.html")
-    assert "typical error" in Page(tmp_path / "page.html").text
+    text = Page(tmp_path / "page.html").text
+    assert "typical error" in text
+    assert "A unit is a set of rows" in text
 
 
 @pytest.mark.parametrize(
@@ -126,12 +183,45 @@ def test_a_limit_on_one_group_of_units_is_no_limit_on_a_gap(tmp_path):
         ("demographic_parity(a) >= 0.2", "The rule", "0.21"),
         ("Mean_Error <= -0.5", "overestimated is at most -0.5.", "-0.51"),
         ("0.8 <= disparate_impact(a)", "is at least 80% of what it is", "81.0%"),
+        ("abs((PR | [M]) - (PR | [F])) <= 0.1", "those with M and those with F, the", "9.0 perc"),
+        ("(ACC | [M]) - (ACC | [a > 2]) >= -0.1", "M, minus that among those with a > 2", "-9.0"),
+        ("abs((Mean_Error | [M]) - (Mean_Error | [F])) <= 2", "differs by at most 2.", "1.99"),
+        ("abs((PR | [M]) - (FPR | [F])) <= 0.1", "The rule", "0.09"),
+        ("abs((PR | [M]) + (PR | [F])) <= 0.1", "The rule", "0.09"),
+        ("(PR_[1] | [M]) - (PR_[2] | [F]) <= 0.1", "The rule", "0.09"),
+        ("min((PR | [M]) - (PR | [F]), 1) <= 0.1", "The rule", "0.09"),
+        (
+            'shifted(demographic_parity(a), b == "x", 0.3, 0.75) <= 0.1',
+            'points. This holds while those with b == "x" make up anything from 30% to 75% of',
+            "9.0 percentage",
+        ),
+        ("shifted(FPR | [M], b < 3, 0, 1) <= 0.1", "Among those with M, the share of", "9.0%"),
+        ("shifted(FPR + FNR, M, 0.1, 0.2) <= 0.1", "The rule", "0.09"),
     ],
 )
 def test_a_promise_in_words(text, words, value):
     promise = promise_in_words(text, {"positive": "yes", "target": "y"})
     assert words in promise.sentence
     assert promise.figure_from_g(-0.01).startswith(value)
+
+
+@pytest.mark.parametrize(
+    ("text", "beginnings"),
+    [
+        ("demographic_parity(a) <= 0.1", []),
+        ("FPR + 2 * FNR + FPR <= 1", ["“FPR” is the share of other", "“FNR” is the share of true"]),
+        ("(PR | [ACC]) <= (PR | [F])", ["“PR” is", "The brackets", "The figures are the values"]),
+        ("demographic_parity(NR) >= 0.2", ["“demographic_parity” compares the groups in the"]),
+        ("shifted(PR, M, 0.1, 0.2) <= 0.5", ["The figures are for the worst share"]),
+        ("weighted(PR, NR) <= 0.5", ["“PR” is", "Inside weighted(...)"]),
+        ("PR\\xa0<= 0.5", []),
+    ],
+)
+def test_notes_explain_a_quoted_rule_and_figures_that_the_tables_lack(text, beginnings):
+    certificate = {"positive": "yes", "target": "y"}
+    notes = notes_on_rule(text, promise_in_words(text, certificate), certificate)
+    for note, beginning in zip(notes, beginnings, strict=True):
+        assert note.startswith(beginning)
 
 
 def test_a_new_measure_and_a_new_definition_get_their_own_words(monkeypatch):

@@ -28,8 +28,8 @@ _HEADINGS: dict[ModelKey, str] = {
 # These look like the dots that `intervals` draws, and so serve as its legend.
 _DOTS: dict[ModelKey, str] = {"certified": "●", "unconstrained": "○"}
 
-# A heading names at most this many groups, so that it stays short. It is a judgement.
-_MOST_GROUPS_IN_HEADING = 6
+# A heading lists the groups only if that takes at most this many characters. It is a judgement.
+_LONGEST_LIST_IN_HEADING = 100
 # Shares are drawn on a scale up to 100% if any is above this. Smaller ones would crowd at its left
 # end, so their scale stops at the largest. It is a judgement.
 _SHARE_FOR_FULL_SCALE = 0.5
@@ -63,7 +63,9 @@ def rates_by_group(certificate: Certificate) -> Iterator[Html]:
     yield tag(
         "p",
         "The range under each figure shows how far it could be off by chance, given the number of"
-        " rows (a 95% interval). These figures describe the test rows, and are not promises.",
+        " rows (a 95% interval). The pictures show each figure as a dot, and its range as a line."
+        " Upright lines mark zero and the ends of the scale. These figures describe the test rows,"
+        " and are not promises.",
         css_class="lead",
     )
     if any(group.get("withheld") for comparison in comparisons for group in comparison["groups"]):
@@ -92,9 +94,10 @@ def other_measures(certificate: Certificate) -> Iterator[Html]:
     headings = ["Gap in", *_HEADINGS.values(), "Change", "In the promise"]
     for comparison in certificate["comparisons"]:
         names = [group["name"] for group in comparison["groups"]]
-        if len(names) > _MOST_GROUPS_IN_HEADING:
-            names = [*names[:_MOST_GROUPS_IN_HEADING], "..."]
-        yield tag("h3", f"Comparing {'; '.join(names)}")
+        listed = "; ".join(names)
+        if len(names) > 2 and len(listed) > _LONGEST_LIST_IN_HEADING:
+            listed = f"{len(names):,} groups, such as {names[0]}"
+        yield tag("h3", f"Comparing {listed}")
         yield table(headings, _rows_of_gaps(certificate, comparison))
 
 
@@ -132,7 +135,8 @@ def _table_of_rate(certificate: Certificate, groups: Sequence[GroupJson], rate: 
     if "per_row" in groups[0]:
         headings.append("This model, per row")
     headings.append(_heading_of("unconstrained"))
-    headings.append(tag("small", f"from {number(scale.low, unit)} to {number(scale.high, unit)}"))
+    low, high = (tag("span", number(end, unit)) for end in scale)
+    headings.append(tag("small", low, " ", high, css_class="scale"))
     return table(headings, [_row_of_group(group, rate, scale) for group in groups])
 
 

@@ -11,6 +11,7 @@ from seldojax.data.disclosure import LEAST_ROWS_TO_NAME
 from seldojax.reports.page.markup import Html, document, table, tag
 from seldojax.reports.page.policy_wording import average_in_words, policy_promise_in_words
 from seldojax.reports.page.shared import (
+    WHAT_A_UNIT_IS,
     box_of_promise,
     list_of_assumptions,
     rows_in_words,
@@ -71,7 +72,9 @@ def _promises(certificate: PolicyCertificate) -> Iterator[Html]:
 
 
 def _sentences_on_terms(certificate: PolicyCertificate) -> Iterator[str]:
-    """Explain episodes, the discount, and the names in a constraint's original text."""
+    """Explain units, episodes, the discount, and the names in a constraint's original text."""
+    if certificate.get("units"):
+        yield WHAT_A_UNIT_IS
     if certificate["horizon"] > 1:
         yield f"An episode is a series of at most {certificate['horizon']:,} steps."
         if certificate["gamma"] < 1:
@@ -135,8 +138,8 @@ def _assumptions(certificate: PolicyCertificate) -> Iterator[str]:
         " these did."
     )
     yield (
-        "The previous policy really drew its actions at random, with the probabilities that were"
-        f" given for it. {certificate['assumption']}"
+        "The previous policy, also called the logging policy, really drew its actions at random,"
+        f" with the probabilities that were given for it. {certificate['assumption']}"
     ).strip()
     for reward, (low, high) in certificate["reward_ranges"].items():
         ends = f"{number(low, exactly=True)} to {number(high, exactly=True)}"

@@ -7,13 +7,20 @@ from seldojax.reports.page.wording import PERCENT, Promise, number
 from seldojax.reports.schema import ConstraintJson
 from seldojax.reports.stored_constraints import delta_of
 
+WHAT_A_UNIT_IS = "A unit is a set of rows that belong together, such as those of one person."
+
 
 def box_of_promise(
-    constraint: ConstraintJson, promise: Promise, figures: Iterable[str], certified: str
+    constraint: ConstraintJson,
+    promise: Promise,
+    figures: Iterable[str],
+    certified: str,
+    notes: Iterable[str] = (),
 ) -> Html:
     """Return one constraint in words, with its figures, its delta and its original text.
 
-    `figures` are sentences on what the test showed, and `certified` is "model" or "policy".
+    `figures` are sentences on what the test showed, and `certified` is "model" or "policy". `notes`
+    are sentences for the small print.
     """
     delta = number(delta_of(constraint), PERCENT, exactly=True)
     if constraint["guarantee"] != "exact":
@@ -22,13 +29,13 @@ def box_of_promise(
         f"The chance that this method certifies a {certified} that breaks this promise is at most"
         f" {delta}."
     )
-    return tag(
-        "div",
-        tag("p", promise.sentence),
-        tag("p", " ".join([*figures, chance])),
-        tag("p", "As it was stated: ", tag("code", constraint["constraint"]), css_class="note"),
-        css_class="promise",
-    )
+    paragraphs = [tag("p", promise.sentence), tag("p", " ".join([*figures, chance]))]
+    if small_print := " ".join(notes):
+        paragraphs.append(tag("p", small_print, css_class="note"))
+    text = constraint["constraint"]
+    if not promise.quotes(text):
+        paragraphs.append(tag("p", "As it was stated: ", tag("code", text), css_class="note"))
+    return tag("div", *paragraphs, css_class="promise")
 
 
 def list_of_assumptions(assumptions: Iterable[str]) -> Iterator[Html]:

@@ -70,6 +70,10 @@ class Promise(NamedTuple):
     unit: str = ""
     limits: tuple[WordedLimit, ...] = ()
 
+    def quotes(self, text: str) -> bool:
+        """Return whether the sentence only quotes this constraint, for want of plain words."""
+        return quoted(text) in self.sentence
+
     def figure(self, reading: Reading) -> str | None:
         """Write the value of what is limited, or of each measure that is compared, if known."""
         if reading.sides:
@@ -151,8 +155,8 @@ def rate_in_words(rate: str, certificate: Certificate) -> str:
 def promise_in_words(text: str, certificate: Certificate) -> Promise:
     """Put a constraint into a sentence.
 
-    A limit on one built-in measure or on a named definition has words of its own. The sentence for
-    any other constraint quotes its text.
+    A limit on one built-in measure, on its gap between two groups or on a named definition has
+    words of its own, also under a shift. The sentence for any other constraint quotes its text.
 
     >>> promise_in_words("PR <= 0.25", {"positive": "yes", "target": "repaid"}).sentence
     'The share who are predicted “yes” is at most 25%.'
@@ -167,6 +171,7 @@ def promise_in_words(text: str, certificate: Certificate) -> Promise:
     if not limits:
         return Promise(quotation)
 
+    term, on_shift = _without_shift(term, source)
     among = ""
     if isinstance(term, ast.Subscript) and source.follows_bar(term):
         among = f"among those with {source.of(term.slice)}, "
@@ -175,36 +180,77 @@ def promise_in_words(text: str, certificate: Certificate) -> Promise:
     wording = None
     if isinstance(term, ast.Name):
         wording = _wording_of_measure(source.name(term), certificate)
-    elif isinstance(term, ast.Call):
+    elif isinstance(term, ast.Call) and source.name(term.func) in DEFINITIONS:
         wording = _wording_of_definition(term, source, limits, certificate)
+    else:
+        wording = _wording_of_gap(term, source, certificate)
     if wording is None:
         return Promise(quotation, limits=limits)
 
     limits_in_words = " and ".join(
         f"{limit.words} {number(limit.number, wording.unit, exactly=True)}" for limit in limits
     )
-    sentence = f"{among}{wording.before} {limits_in_words}{wording.after}."
+    sentence = f"{among}{wording.before} {limits_in_words}{wording.after}.{on_shift}"
     return Promise(capitalised(sentence), wording.unit, limits)
 
 
-def _has_words(name: str) -> bool:
+def _without_shift(term: ast.expr, source: Source) -> tuple[ast.expr, str]:
+    """Return what `shifted(...)` encloses and a sentence on its range, or any other term as is."""
+    match term:
+        case ast.Call(func, [inner, condition, *ends]) if source.name(func) == "shifted":
+            shares = [as_number(end) for end in ends]
+            if None not in shares:
+                span = " to ".join(number(share, PERCENT, exactly=True) for share in shares)
+                who = f"those with {source.of(condition)}"
+                return inner, f" This holds while {who} make up anything from {span} of all cases."
+    return term, ""
+
+
+def has_words(name: str) -> bool:
     """Return whether a name is that of a built-in measure with a phrase of its own."""
     return name in MEASURES and MEASURES[name].words is not None
 
 
 def _wording_of_measure(name: str, certificate: Certificate) -> _Wording | None:
     """Return the wording for a limit on one measure, or None if the measure has no words."""
-    if not _has_words(name):
+    if not has_words(name):
         return None
     return _Wording(f"{rate_in_words(name, certificate)} is", unit_of(name))
+
+
+def _wording_of_gap(term: ast.expr, source: Source, certificate: Certificate) -> _Wording | None:
+    """Return the wording for one measure's gap between two groups, or None for any other term."""
+    is_absolute = False
+    if isinstance(term, ast.Call) and source.name(term.func) == "abs":
+        is_absolute = True
+        term = term.args[0]
+    if not (isinstance(term, ast.BinOp) and isinstance(term.op, ast.Sub)):
+        return None
+
+    names = []
+    groups = []
+    for side in (term.left, term.right):
+        if not (isinstance(side, ast.Subscript) and source.follows_bar(side)):
+            return None
+        names.append(source.name(side.value))
+        groups.append(f"those with {source.of(side.slice)}")
+    name, other_name = names
+    if name != other_name or not has_words(name):
+        return None
+
+    rate = rate_in_words(name, certificate)
+    unit = PERCENTAGE_POINTS if MEASURES[name].is_share else ""
+    if is_absolute:
+        return _Wording(f"between {groups[0]} and {groups[1]}, {rate} differs by", unit)
+    return _Wording(f"{rate} among {groups[0]}, minus that among {groups[1]}, is", unit)
 
 
 def _wording_of_definition(
     call: ast.Call, source: Source, limits: Sequence[WordedLimit], certificate: Certificate
 ) -> _Wording | None:
     """Return the wording for a limit on a named definition, or None if no wording would be true."""
-    criterion = DEFINITIONS.get(source.name(call.func))
-    if criterion is None or not all(map(_has_words, criterion.measures)):
+    criterion = DEFINITIONS[source.name(call.func)]
+    if not all(map(has_words, criterion.measures)):
         return None
     # A definition is about its worst pair of groups. Only an upper limit on a gap, or a lower limit
     # on a ratio, says something about every pair, as the sentences below do.

@@ -9,12 +9,13 @@ from typing import Literal
 
 from seldojax.algorithm.results.withholding import WHY_WITHHELD, WITHHELD
 from seldojax.constraints.reading import Reading
-from seldojax.data.quoting import describe_group
 from seldojax.reports import model_facts
 from seldojax.reports.page.groups import other_measures, rates_by_group
 from seldojax.reports.page.markup import Html, document, table, tag
 from seldojax.reports.page.performance import blanks_section, performance_section
+from seldojax.reports.page.rule_notes import notes_on_rule
 from seldojax.reports.page.shared import (
+    WHAT_A_UNIT_IS,
     box_of_promise,
     list_of_assumptions,
     rows_in_words,
@@ -74,7 +75,8 @@ def _promises(certificate: Certificate) -> Iterator[Html]:
     for constraint in constraints:
         promise = promise_in_words(constraint["constraint"], certificate)
         figures = _sentences_on_figures(promise, constraint)
-        yield box_of_promise(constraint, promise, figures, "model")
+        notes = notes_on_rule(constraint["constraint"], promise, certificate)
+        yield box_of_promise(constraint, promise, figures, "model", notes)
 
     tested = certificate.get("safety_rows")
     rows = f"{tested:,} rows" if tested else "rows"
@@ -85,6 +87,8 @@ def _promises(certificate: Certificate) -> Iterator[Html]:
         f"{quoted('Without the promise')} means the same kind of model, fitted to the same rows"
         " with no limits.",
     )
+    if certificate.get("units"):
+        yield tag("p", WHAT_A_UNIT_IS)
     if certificate["constant"]:
         yield tag("p", tag("strong", "This model gave every test row the same answer."))
     for sentence in model_facts.sentences_on_unused_classes(certificate, quoted):
@@ -128,6 +132,7 @@ def _price(certificate: Certificate) -> Iterator[Html]:
         weighting = ", with each row counted by its weight"
     if certificate["task"] == "classification":
         sentences = list(_sentences_on_accuracy(certified, unconstrained, rows, weighting))
+        sentences.extend(_sentences_on_mean_cost(certificate))
     else:
         sentences = list(_sentences_on_error(certified, unconstrained, rows, weighting))
     if not has_labels:
@@ -155,8 +160,8 @@ def _beside_a_constant(certificate: Certificate) -> Iterator[Html]:
     if certificate["task"] == "classification":
         cells = [["Accuracy", *(number(score, PERCENT) for score in scores)]]
         notes.append(
-            "Precision is the share of those who are given an answer for whom it is right. Recall"
-            " is the share of those for whom it is right who are given it."
+            "An answer's precision is how often it is right when it is given. Its recall is how"
+            " often it is given when it is the right one."
         )
     else:
         cells = [["Typical error", *(number(_root(score)) for score in scores)]]
@@ -201,7 +206,19 @@ def _sentences_on_accuracy(
     if certified is not None and unconstrained is not None:
         # Rounding first makes the cost agree with the two figures that the reader has just seen.
         loss = round(unconstrained, 3) - round(certified, 3)
-        yield _sentence_on_cost(loss, PERCENTAGE_POINTS)
+        yield _sentence_on_price(loss, f"{100 * loss:.1f}{PERCENTAGE_POINTS} of accuracy")
+
+
+def _sentences_on_mean_cost(certificate: Certificate) -> Iterator[str]:
+    """Compare the mean costs if the user gave costs, since accuracy was then not the aim."""
+    decisions = certificate.get("decisions")
+    if decisions is None or "cost" not in decisions["certified"]:
+        return
+    yield (
+        "But each kind of decision was given a cost, and the model was chosen for a low mean cost"
+        f" rather than for accuracy. Its mean cost is {number(decisions['certified']['cost'])},"
+        f" and without the promise it is {number(decisions['unconstrained']['cost'])}."
+    )
 
 
 def _sentences_on_error(
@@ -216,13 +233,14 @@ def _sentences_on_error(
     )
     yield f"Without the promise it is {number(unconstrained_root)}."
     if certified_root and unconstrained_root:
-        yield _sentence_on_cost(certified_root / unconstrained_root - 1, "% more error")
+        loss = certified_root / unconstrained_root - 1
+        yield _sentence_on_price(loss, number(loss, "% more error"))
 
 
-def _sentence_on_cost(loss: float, unit: str) -> str:
+def _sentence_on_price(loss: float, in_words: str) -> str:
     """Say what the promise costs. By chance, the certified model may even have the better score."""
-    cost = number(loss, unit) if loss > 0 else "nothing here"
-    return f"So the promise costs {cost}."
+    price = in_words if loss > 0 else "no accuracy here"
+    return f"So the promise costs {price}."
 
 
 def _groups_not_recorded() -> Iterator[Html]:
@@ -237,7 +255,6 @@ def _groups_not_recorded() -> Iterator[Html]:
 
 def _record(certificate: Certificate) -> Iterator[Html]:
     """Yield the section on when and how the model was made. It omits what was not recorded."""
-
     model = certificate["model"]
     if certificate["randomized"]:
         model += ", with decisions drawn at random"
@@ -250,7 +267,7 @@ def _record(certificate: Certificate) -> Iterator[Html]:
     facts = {
         "Date": certificate.get("date"),
         "Model": model,
-        "Groups covered": "; ".join(_covered_groups(certificate)),
+        "Groups covered": _covered_groups(certificate),
         "Columns it reads": ", ".join(certificate["features"]),
         "Columns it estimates": " ".join(
             model_facts.sentences_on_group_estimates(certificate, quoted)
@@ -270,14 +287,14 @@ def _record(certificate: Certificate) -> Iterator[Html]:
     yield from table_of_facts(facts)
 
 
-def _covered_groups(certificate: Certificate) -> list[str]:
-    """Describe each group that any constraint covers, once."""
-    descriptions = [
-        describe_group(group.items())
+def _covered_groups(certificate: Certificate) -> Html | None:
+    """List each group that any constraint covers, once, as the tables name it."""
+    names = [
+        ", ".join(f"{column}: {value}" for column, value in group.items())
         for constraint in certificate["constraints"]
         for group in constraint.get("groups", ())
     ]
-    return list(dict.fromkeys(descriptions))
+    return tag("ul", *(tag("li", name) for name in dict.fromkeys(names))) if names else None
 
 
 def _made_by(certificate: Certificate) -> str:
