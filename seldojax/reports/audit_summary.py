@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from html import escape
 from textwrap import fill
 
-from seldojax.algorithm.results.explanation import NO_MATHEMATICS
+from seldojax.algorithm.results.explanation import preformatted
 from seldojax.errors import printable
 from seldojax.reports.audit_schema import AuditJson, AuditTable, Verdict
 from seldojax.reports.page import audit_wording
@@ -46,7 +45,7 @@ class Audit:
 
     def _repr_html_(self) -> str:
         """Return the same as `repr` does, as HTML for a notebook."""
-        return f"<pre {NO_MATHEMATICS}>{escape(repr(self))}</pre>"
+        return preformatted(repr(self))
 
 
 def _paragraph(text: str) -> str:

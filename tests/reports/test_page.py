@@ -26,8 +26,9 @@ from seldojax.constraints.constraint import context, resolve
 from seldojax.data.task import Task
 from seldojax.estimators import SeldonianClassifier, SeldonianRegressor, load_model
 from seldojax.reports.group_rates import compare_groups
+from seldojax.reports.page.constraint_notes import notes_on_rule
 from seldojax.reports.page.markup import intervals
-from seldojax.reports.page.rule_notes import notes_on_rule
+from seldojax.reports.page.markup import table as html_table
 from seldojax.reports.page.wording import promise_in_words
 from seldojax.reports.page.writing import page_of_model
 from seldojax.reports.schema import RATIO_OF_POSITIVE_RATES, RateEstimate
@@ -118,6 +119,18 @@ def test_advice_for_the_programmer_is_in_the_summary_and_not_on_the_page(fitted)
 def test_a_picture_marks_the_ends_of_its_scale_and_zero(low, high, marks):
     picture = ElementTree.fromstring(intervals({"certified": RateEstimate(0, 0, 0)}, low, high))
     assert [line.get("x1") for line in picture.findall("line")] == [f"{x:.1f}%" for x in marks]
+
+
+@pytest.mark.parametrize(("columns", "widths"), [(5, [5]), (6, [3, 3]), (11, [4, 4, 3])])
+def test_a_wide_table_is_cut_into_several_that_keep_each_cell_under_its_heading(columns, widths):
+    headings = ["Group", *map(str, range(columns))]
+    rows = ([name, *(f"{name}{column}" for column in range(columns))] for name in "ab")
+    tables = ElementTree.fromstring(f"<p>{html_table(headings, rows)}</p>").findall("div/table")
+    assert [len(each.find("thead/tr")) - 1 for each in tables] == widths
+    for each in tables:
+        _, *shown = (cell.text for cell in each.find("thead/tr"))
+        for name, row in zip("ab", each.find("tbody"), strict=True):
+            assert [cell.text for cell in row] == [name, *(name + column for column in shown)]
 
 
 def test_the_command_replaces_only_an_earlier_page(run, tmp_path):

@@ -5,7 +5,7 @@
 | `writing` | A model's page: the order of its sections, and those on the model as a whole. |
 | `groups` | The sections on each group's rates, and on the gaps between groups. |
 | `wording` | Constraints, rates and numbers in plain words. |
-| `rule_notes` | The notes on how to read a model's constraint. |
+| `constraint_notes` | The notes on how to read a model's constraint. |
 | `policy`, `policy_wording` | A policy's page, and its constraints in plain words. |
 | `audit`, `audit_wording` | An audit's page, and its figures in plain words. |
 | `performance` | The sections on the confusion matrix, AUC, calibration and blanks. |

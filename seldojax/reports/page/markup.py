@@ -4,6 +4,7 @@ Every function here escapes the text that it is given, unless that is `Html` alr
 should therefore make `Html` only by calling these functions.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
@@ -20,6 +21,9 @@ _SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 # Each model's interval is drawn this far down its picture, in percent. The style sheet has a class
 # for each model, which gives its colour.
 _HEIGHTS: dict[ModelKey, int] = {"certified": 30, "unconstrained": 70}
+
+# This many columns of figures fit a phone that is 375 pixels wide.
+_MOST_COLUMNS = 5
 
 
 class Html(str):
@@ -43,7 +47,24 @@ def tag(name: str, *children: str, css_class: str = "") -> Html:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], css_class: str = "") -> Html:
-    """Return a table in which each row's first cell heads it, and has its own line on a phone."""
+    """Return a table in which each row's first cell heads it, and has its own line on a phone.
+
+    One with too many columns for a phone or for paper is cut into several, which repeat the names.
+    """
+    if len(headings) <= 1 + _MOST_COLUMNS:
+        return _one_table(headings, rows, css_class)
+    lines = [headings, *rows]
+    columns = len(headings) - 1
+    width = math.ceil(columns / math.ceil(columns / _MOST_COLUMNS))
+    tables = []
+    for start in range(1, len(headings), width):
+        some_headings, *some_rows = ([line[0], *line[start : start + width]] for line in lines)
+        tables.append(_one_table(some_headings, some_rows, css_class))
+    return joined(tables)
+
+
+def _one_table(headings: Sequence[str], rows: Iterable[Sequence[str]], css_class: str) -> Html:
+    """Return a table with all of these columns."""
     parts = []
     if headings:
         heading_cells = [tag("th", heading) for heading in headings]

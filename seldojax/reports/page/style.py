@@ -16,6 +16,7 @@ small { display: block; min-width: 9.5em; }
 code { font-size: .9em; }
 code, small, tbody th, .record td { overflow-wrap: anywhere; }
 .scroll { overflow-x: auto; }
+.scroll + .scroll { margin-top: 1em; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { padding: .35em .5em; border-bottom: 1px solid #e2e2e2; text-align: right; }
 thead th { font-size: .875em; vertical-align: bottom; border-bottom-color: #888; }

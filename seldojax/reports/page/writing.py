@@ -10,10 +10,10 @@ from typing import Literal
 from seldojax.algorithm.results.withholding import WHY_WITHHELD, WITHHELD
 from seldojax.constraints.reading import Reading
 from seldojax.reports import model_facts
+from seldojax.reports.page.constraint_notes import notes_on_rule
 from seldojax.reports.page.groups import other_measures, rates_by_group
 from seldojax.reports.page.markup import Html, document, table, tag
 from seldojax.reports.page.performance import blanks_section, performance_section
-from seldojax.reports.page.rule_notes import notes_on_rule
 from seldojax.reports.page.shared import (
     WHAT_A_UNIT_IS,
     box_of_promise,
