@@ -70,7 +70,7 @@ def sentences_on_unused_classes(certificate: Certificate, quote: Quote) -> Itera
 
 
 def sentences_on_group_estimates(certificate: Certificate, quote: Quote) -> Iterator[str]:
-    """Say whether the model holds an estimator of the groups."""
+    """Say whether the model holds an estimator of the groups, and how to do without one."""
     estimates = certificate.get("group_estimates")
     if not estimates:
         return
@@ -80,6 +80,7 @@ def sentences_on_group_estimates(certificate: Certificate, quote: Quote) -> Iter
     else:
         how = "trees estimate them from the features, and its predictions use those estimates"
     yield f"It holds an estimator of the groups by {columns}: {how}."
+    yield "To leave that out, use estimate_groups=False or --no-group-estimates."
 
 
 def sentences_on_monotone(certificate: Certificate, quote: Quote) -> Iterator[str]:

@@ -239,8 +239,6 @@ class Summary:
         yield from model_facts.sentences_on_unused_classes(facts, repr)
         yield from model_facts.sentences_on_monotone(facts, repr)
         yield from model_facts.sentences_on_group_estimates(facts, repr)
-        if facts.get("group_estimates"):
-            yield "To leave that out, use estimate_groups=False or --no-group-estimates."
         yield from self.notes[:_MOST_NOTES]
 
         if self.left_out:

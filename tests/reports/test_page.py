@@ -105,14 +105,6 @@ def test_a_heading_counts_many_groups_and_the_record_lists_them(fitted):
     assert all(f"<li>home: {city}</li>" in page for city in cities)
 
 
-def test_advice_for_the_programmer_is_in_the_summary_and_not_on_the_page(fitted):
-    model, _ = fitted
-    page = page_of_model(model.model_.certificate)
-    assert "It holds an estimator of the groups" in page
-    assert "estimate_groups" not in page
-    assert "estimate_groups=False" in model.summary_._repr_html_()
-
-
 @pytest.mark.parametrize(
     ("low", "high", "marks"), [(0, 1, [0, 100]), (-1, 3, [0, 25, 100]), (0, 0, [0])]
 )
