@@ -154,7 +154,7 @@ class Parser:
 
     def _number(self, value: float, node: ast.expr) -> Expression:
         """Return the expression for a number, once its size is checked."""
-        self._literals.require_small(value, node)
+        _require_small(value, node, self._source)
         return number(value)
 
     def _conditioned(self, node: ast.Subscript, enclosing: Conditions) -> Expression:
@@ -217,7 +217,7 @@ class Parser:
             self._source.fail("conditions follow a bar, as in (PR | [M])", node)
         self._condition_counts.append(len(enclosing))
         with self._source.pointing_at(node):
-            labels = [self._literals.value(label) for label in label_nodes]
+            labels = [read_value(label, self._source) for label in label_nodes]
             entry = MEASURES.get(name)
             if isinstance(entry, Abbreviation) and not is_users and not labels:
                 # An error must point at the name that the user wrote, and not into its expansion.
@@ -253,7 +253,7 @@ class Parser:
         if node.keywords or len(node.args) != 1:
             self._source.fail(f"{name} takes one value", node)
         with self._source.pointing_at(node):
-            value = self._literals.value(node.args[0])
+            value = read_value(node.args[0], self._source)
         return self._measure(node, f"{name}({quote_value(value)})", [], enclosing)
 
     def _statistic(self, name: str, node: ast.Call, enclosing: Conditions) -> Expression:
@@ -261,7 +261,7 @@ class Parser:
         if node.keywords or len(node.args) != 2:
             self._source.fail(f"write {name}(measure, number), as in {name}(Mean_Error, 0.1)", node)
         measure_node, share_node = node.args
-        share = self._literals.value(share_node)
+        share = read_value(share_node, self._source)
         with self._source.pointing_at(node):
             return self._catalogue.statistic(
                 lambda: self._term(measure_node, enclosing),
@@ -295,7 +295,7 @@ class Parser:
                 "a shift is in the share of one comparison; for more, add a 0/1 column",
                 condition_node,
             )
-        low, high = map(self._literals.value, end_nodes)
+        low, high = (read_value(end, self._source) for end in end_nodes)
         if isinstance(low, str) or isinstance(high, str) or not 0 <= low <= high <= 1:
             self._source.fail("the shares must have 0 <= low <= high <= 1", node)
         with self._source.pointing_at(node):
@@ -326,7 +326,7 @@ class Parser:
             if option.strip() != "groups" or groups is not None:
                 self._source.fail("the only option is groups=[...]; compare with <= or >=", keyword)
             listed = [
-                [self._literals.value(item) for item in items_of(group)]
+                [read_value(item, self._source) for item in items_of(group)]
                 for group in items_of(keyword.value)
             ]
             with self._source.pointing_at(keyword):
@@ -383,27 +383,6 @@ class ConditionParser:
         with self._source.pointing_at(node):
             return self._context.column(name)
 
-    def value(self, node: ast.expr) -> Value:
-        """Read a number, or text in quotes. True and False are read as 1 and 0."""
-        match node:
-            case ast.Constant(value=str()):
-                return self._source.string(node)
-            case ast.Constant(value=int() | float() as value):
-                self.require_small(value, node)
-                return plain(value)
-            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as size)):
-                self.require_small(size, node.operand)
-                return plain(-size)
-            case ast.Name():
-                quoted = quote_value(self._source.name(node))
-                self._source.fail(f"expected a value; text goes in quotes, as in {quoted}", node)
-        self._source.fail("expected a number, or text in quotes", node)
-
-    def require_small(self, number: float, node: ast.expr) -> None:
-        """Check that the number which `node` stands for is not NaN, and not too large."""
-        if not abs(number) <= MAX_NUMBER:
-            self._source.fail(TOO_LARGE, node)
-
     def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Condition:
         """Read one comparison of a column with a value, or with a list of values."""
         op = _OPS[type(sign)]
@@ -422,10 +401,33 @@ class ConditionParser:
             self._source.fail("this list has no values", values_node)
         with self._source.pointing_at(column_node):
             column.require_filled("a condition")
-        values = [self.value(item) for item in items]
+        values = [read_value(item, self._source) for item in items]
         if op in ("in", "not in"):
             for item, value in zip(items, values, strict=True):
                 with self._source.pointing_at(item):
                     require_value(column, value, self._context.complete)
         with self._source.pointing_at(values_node):
             return value_condition(column, op, values)
+
+
+def read_value(node: ast.expr, source: Source) -> Value:
+    """Read a number, or text in quotes. True and False are read as 1 and 0."""
+    match node:
+        case ast.Constant(value=str()):
+            return source.string(node)
+        case ast.Constant(value=int() | float() as value):
+            _require_small(value, node, source)
+            return plain(value)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as size)):
+            _require_small(size, node.operand, source)
+            return plain(-size)
+        case ast.Name():
+            quoted = quote_value(source.name(node))
+            source.fail(f"expected a value; text goes in quotes, as in {quoted}", node)
+    source.fail("expected a number, or text in quotes", node)
+
+
+def _require_small(number: float, node: ast.expr, source: Source) -> None:
+    """Check that the number which `node` stands for is not NaN, and not too large."""
+    if not abs(number) <= MAX_NUMBER:
+        source.fail(TOO_LARGE, node)

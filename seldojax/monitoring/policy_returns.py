@@ -5,7 +5,6 @@ returns, and `J` is a plain mean of bounded values. The rest of the monitor then
 for a model. `baselines.py` supplies `J_logged` and `J_always`, which these logs do not show.
 """
 
-import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -16,9 +15,9 @@ from jaxtyping import Array, Int
 from seldojax.bounds.sample import Support
 from seldojax.constraints.constraint import Constraint, context, resolve
 from seldojax.constraints.measure import Measure
-from seldojax.constraints.source import Source, one_line
+from seldojax.constraints.source import one_line
 from seldojax.data.frames import TableLike
-from seldojax.data.quoting import composed, folded, quote_name
+from seldojax.data.quoting import folded, quote_name
 from seldojax.data.rows import Data, RowFn, as_data
 from seldojax.data.table import Table
 from seldojax.data.theta import Theta
@@ -32,7 +31,7 @@ from seldojax.policies.episodes import first_steps
 from seldojax.policies.logs import FoundEpisodes, LogOptions, find_episodes
 from seldojax.policies.record import discounted_returns
 from seldojax.reports.policy_schema import PolicyCertificate
-from seldojax.reports.return_names import NamedReturn, return_at, returns_by_name
+from seldojax.reports.return_names import fixed_actions_by_name, returns_by_name
 
 # A state file knows its policy by this many hexadecimal digits of the certificate's checksum.
 _IDENTITY_DIGITS = 12
@@ -180,7 +179,8 @@ def _resolve_one(
     text: str, table: Table, episodes: NewEpisodes, certificate: PolicyCertificate
 ) -> tuple[Constraint, list[Baseline | None]]:
     """Return a constraint, and the baseline of each measure that the new logs do not show."""
-    rewritten, returns = _with_calls_as_names(text, list(episodes.rewards))
+    rewards = list(episodes.rewards)
+    returns = returns_by_name(rewards) | fixed_actions_by_name(text, rewards)
     measures = {
         name: Measure(
             _column_reader(episodes.rewards[named.reward]),
@@ -189,7 +189,7 @@ def _resolve_one(
         )
         for name, named in returns.items()
     }
-    constraint = resolve(rewritten, context(table, measures=measures, complete=False))
+    constraint = resolve(text, context(table, measures=measures, complete=False))
     shown = one_line(text.strip())
 
     resolved = []
@@ -211,28 +211,6 @@ def _resolve_one(
         resolved.append(Measure(constant, unquoted.name, support=measure.support))
         baselines.append(baseline)
     return replace(constraint, text=shown, measures=tuple(resolved)), baselines
-
-
-def _with_calls_as_names(text: str, rewards: list[str]) -> tuple[str, dict[str, NamedReturn]]:
-    """Put each `J_always(action)` in backticks, so that the parser takes it for a measure's name.
-
-    Returns:
-        The new text, and the return that each name in it may stand for.
-    """
-    source = Source(text)
-    returns = returns_by_name(rewards)
-    calls = [node for node in ast.walk(source.parse()) if isinstance(node, ast.Call)]
-    rewritten = source.text
-    # The last call is replaced first, so that the earlier ones keep their places.
-    for call in sorted(calls, key=lambda call: -call.col_offset):
-        named = return_at(call, source, rewards)
-        if named is not None:
-            name = composed(source.of(call))
-            returns[name] = named
-            before = rewritten[: call.col_offset]
-            after = rewritten[call.end_col_offset :]
-            rewritten = f"{before}`{name.replace('`', '``')}`{after}"
-    return rewritten, returns
 
 
 def _name_of(measure: Measure, names: Iterable[str]) -> str | None:

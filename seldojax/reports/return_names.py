@@ -1,4 +1,4 @@
-"""This module reads the names of returns in a policy's constraints, without importing JAX.
+"""This module reads the names of returns in a policy's constraints.
 
 The page and the monitor have a certificate and no logs, so they read the constraints' text here.
 """
@@ -7,9 +7,9 @@ import ast
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from seldojax.constraints.parser import read_value
 from seldojax.constraints.source import Source
-from seldojax.data.column import plain
-from seldojax.data.quoting import Value, composed
+from seldojax.data.quoting import Value, composed, quote_value
 
 # These are the Seldonian Toolkit's names for `J`.
 _TOOLKIT_NAMES = ("J_pi_new", "J_pi_new_IS", "J_pi_new_PDIS", "J_pi_new_WIS", "J_pi_new_US")
@@ -56,11 +56,25 @@ def return_at(node: ast.AST, source: Source, rewards: Sequence[str]) -> NamedRet
             return returns_by_name(rewards).get(composed(source.name(node)))
         case ast.Call(func=ast.Name() as function, args=[argument], keywords=[]):
             name = composed(source.name(function))
-            action = _action_at(argument, source)
             for position, reward in enumerate(rewards):
-                if action is not None and name in _spellings("J_always", position, reward):
-                    return NamedReturn("always", reward, action)
+                if name in _spellings("J_always", position, reward):
+                    return NamedReturn("always", reward, read_value(argument, source))
     return None
+
+
+def fixed_actions_by_name(text: str, rewards: Sequence[str]) -> dict[str, NamedReturn]:
+    """Return each `J_always(action)` in a constraint, under the name that the parser looks up.
+
+    >>> fixed_actions_by_name("J >= J_always( 'mail' )", ["sale"])
+    {'J_always("mail")': NamedReturn(policy='always', reward='sale', action='mail')}
+    """
+    source = Source(text)
+    returns = {}
+    for node in ast.walk(source.parse()):
+        if isinstance(node, ast.Call) and (named := return_at(node, source, rewards)):
+            assert named.action is not None
+            returns[composed(f"{source.name(node.func)}({quote_value(named.action)})")] = named
+    return returns
 
 
 def _spellings(stem: str, position: int, reward: str) -> list[str]:
@@ -71,13 +85,3 @@ def _spellings(stem: str, position: int, reward: str) -> list[str]:
     if stem in _TOOLKIT_NAMES:
         return [by_position]
     return [by_position, composed(f"{stem}_{reward}")]
-
-
-def _action_at(node: ast.expr, source: Source) -> Value | None:
-    """Return the text or the number that a node spells, or None if it is neither."""
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return source.string(node)
-    try:
-        return plain(ast.literal_eval(node))
-    except (ValueError, TypeError):
-        return None

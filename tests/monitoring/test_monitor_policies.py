@@ -147,6 +147,18 @@ def test_a_fixed_actions_baseline_is_the_mean_of_its_rows(logging):
     assert watched.measures[1]["mean"] == pytest.approx(old.query("offer == 'card'")["sale"].mean())
 
 
+def test_a_fixed_action_is_read_as_the_parser_reads_it():
+    old = offers(0)
+    policy = policy_for(old)
+    text = "J_cost <= J_always_cost( 'card' ) + J_always_cost(\"card\") / 10"
+    (watched,) = sj.Monitor(text, policy=policy).update(offers(1)).constraints
+    _, baseline = watched.measures
+    assert (watched.constraint, baseline["name"]) == (text, 'J_always_cost("card")')
+    assert baseline["mean"] == pytest.approx(old.query("offer == 'card'")["cost"].mean())
+    with pytest.raises(sj.InputError, match="text goes in quotes"):
+        sj.Monitor("J >= J_always(card)", policy=policy).update(offers(1))
+
+
 def test_a_fixed_action_has_no_baseline_if_its_probability_varied():
     old = offers(0).assign(p_card=lambda logs: logs["age"] / 100)
     policy = policy_for(old.assign(p_loan=1 - old["p_card"]), logging="p_{action}")
