@@ -50,6 +50,8 @@ def test_no_count_of_a_few_rows_is_kept():
     assert booster.trees_to_dataframe()["count"].min() < LEAST_ROWS_TO_NAME
     (counts,) = mean_of_forests([booster], 1).leaf_counts
     assert min(map(min, counts)) == LEAST_ROWS_TO_NAME
+    # A total above the number of training rows would show by how much a count was raised.
+    assert set(map(sum, counts)) == {8000}
 
 
 def random_tree(rng, leaves):

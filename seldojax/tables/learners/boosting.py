@@ -315,15 +315,34 @@ def _as_tree(node: _DumpedNode, factor: float) -> Tree:
     return [node["split_feature"], node["threshold"], left, right]
 
 
-def _leaf_counts(node: _DumpedNode) -> list[int]:
-    """Return the number of training rows in each leaf under a node, from left to right.
+def _leaf_counts(root: _DumpedNode) -> list[int]:
+    """Return the number of training rows in each of a tree's leaves, from left to right.
 
     A stored model must not tell that only a few rows lie in some region, so a small count is raised
-    to the least that may be named. A tree with no split may have no count, and needs none.
+    to the least that may be named. The nearest leaves give up those rows, because otherwise the
+    tree's total would show by how much it was raised.
     """
+    counts = _true_counts(root)
+    return _divided(root, max(sum(counts), LEAST_ROWS_TO_NAME * len(counts)))
+
+
+def _true_counts(node: _DumpedNode) -> list[int]:
+    """Return LightGBM's counts of the leaves under a node. A tree with no split may have none."""
     if "leaf_value" in node:
-        return [max(node.get("leaf_count", 0), LEAST_ROWS_TO_NAME)]
-    return _leaf_counts(node["left_child"]) + _leaf_counts(node["right_child"])
+        return [node.get("leaf_count", 0)]
+    return _true_counts(node["left_child"]) + _true_counts(node["right_child"])
+
+
+def _divided(node: _DumpedNode, rows: int) -> list[int]:
+    """Divide rows among a node's leaves in their true shares, but give each the least count."""
+    if "leaf_value" in node:
+        return [rows]
+    left = _true_counts(node["left_child"])
+    right = _true_counts(node["right_child"])
+    left_rows = round(rows * sum(left) / max(sum(left) + sum(right), 1))
+    left_rows = max(left_rows, LEAST_ROWS_TO_NAME * len(left))
+    left_rows = min(left_rows, rows - LEAST_ROWS_TO_NAME * len(right))
+    return _divided(node["left_child"], left_rows) + _divided(node["right_child"], rows - left_rows)
 
 
 def _objective_and_outputs(classes: int | None) -> tuple[str, int]:
