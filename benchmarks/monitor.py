@@ -3,8 +3,8 @@
     python benchmarks/monitor.py [--runs 400] [--late-runs 50]
 
 It simulates many runs at once, by giving each run its own inequalities in one call of the
-martingales. It then feeds whole monitors with labels that come late, and times `Monitor.update`.
-A table is left out if its number of runs is 0.
+martingales. It then feeds whole monitors with labels that come late or never, and times
+`Monitor.update`. A table is left out if its number of runs is 0.
 """
 
 import argparse
@@ -196,6 +196,36 @@ def print_late_labels(runs: int) -> None:
         print(f"| {accuracy} | {len(delays)} | {np.sum(delays <= 1)} | {np.median(delays):g} |")
 
 
+def verdicts_with_lost_labels(table: pd.DataFrame, is_lost: np.ndarray, drops: bool) -> set[str]:
+    """Return every verdict that a monitor gives, if some labels never come.
+
+    It gets each month's rows once they are due, without the lost ones if it `drops` them.
+    """
+    columns = {"prediction": "approved", "target": "repaid", "unit": False}
+    monitor = sj.Monitor(f"ACC >= {LEAST_ACCURACY}", DELTA, task="classification", **columns)
+    table = table[~is_lost] if drops else table.assign(repaid=table["repaid"].mask(is_lost))
+    return {
+        monitor.update(batch[["approved", "repaid"]], allow_missing_labels=True).verdict
+        for _, batch in table.groupby("month")
+    }
+
+
+def print_lost_labels(runs: int) -> None:
+    """Print the false verdicts if a quarter of the wrong or of the right decisions get no label."""
+    print("\n| Labels lost, at the limit | False verdict | Rows dropped | Missing labels allowed |")
+    for name, verdict in (("wrong", "holds"), ("right", "broken")):
+        counts = np.zeros(2, int)
+        for _ in range(runs):
+            table = loans(LEAST_ACCURACY)
+            is_right = (table["approved"] == table["repaid"]).to_numpy()
+            is_lost = (is_right == (name == "right")) & (rng.random(len(table)) < 0.25)
+            counts += [
+                verdict in verdicts_with_lost_labels(table, is_lost, drops)
+                for drops in (True, False)
+            ]
+        print(f"| Of {name} decisions | {verdict} | {counts[0]} | {counts[1]} |")
+
+
 def print_update_times() -> None:
     """Print the CPU time of `Monitor.update` for small and large batches."""
     monitor = sj.Monitor("demographic_parity(sex) <= 0.1", task="classification", prediction="p")
@@ -217,6 +247,7 @@ def main() -> None:
         print_rows_until_verdicts(arguments.runs // 4)
     if arguments.late_runs:
         print_late_labels(arguments.late_runs)
+        print_lost_labels(arguments.late_runs)
     print_update_times()
 
 

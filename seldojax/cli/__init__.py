@@ -60,6 +60,9 @@ _AS_OPTIONS = {
     "pass unit=": "pass --unit ",
     "pass allow_uncovered=True": "pass --allow-uncovered",
     "pass allow_repeat=True": "pass --allow-repeat",
+    "pass allow_missing_labels=True": "pass --allow-missing-labels",
+    "pass allow_removed_rows=True": "pass --allow-removed-rows",
+    "pass as_of=": "pass --as-of ",
     "pass decision_date= and outcome_days=": "pass --decision-date COL and --outcome-days N",
     "its decision_date is": "its --decision-date is",
     "outcome_days must": "--outcome-days must",
@@ -114,14 +117,14 @@ def main() -> None:
     try:
         app()
     except InputError as error:
-        print(f"Error: {_in_terms_of_command(str(error))}", file=sys.stderr)
+        print(f"Error: {in_terms_of_command(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)
     finally:
         # Python would otherwise search every object for garbage once more as it exits.
         gc.freeze()
 
 
-def _in_terms_of_command(message: str) -> str:
+def in_terms_of_command(message: str) -> str:
     """Replace a message's advice on Python arguments with what a user of this command must type."""
     is_sweep = sys.argv[1:2] == ["sweep"]
     replacements = _AS_KEYS if is_sweep else _AS_OPTIONS

@@ -6,6 +6,7 @@ A command's docstring is its help, so it is written for the user.
 import json
 import os
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
@@ -72,6 +73,14 @@ def monitor(
     as_of: Annotated[
         str | None, option("When the labels were read, if after the last decisions.", "DATE")
     ] = None,
+    allow_missing_labels: Annotated[
+        bool,
+        typer.Option("--allow-missing-labels", help="Count overdue labels at their worst."),
+    ] = False,
+    allow_removed_rows: Annotated[
+        bool,
+        typer.Option("--allow-removed-rows", help="Stop waiting for rows that were sent in error."),
+    ] = False,
     unit: Unit = None,
     independent_rows: Independent = False,
     error_range: ErrorRange = None,
@@ -86,6 +95,8 @@ def monitor(
     as_json: Json = False,
 ) -> None:
     """Test a deployed model or policy on one more batch of new rows (exit status 4 if broken)."""
+    from seldojax.cli import in_terms_of_command
+    from seldojax.monitoring.cohorts import Allowances
     from seldojax.monitoring.files import monitoring_file, monitoring_logs
     from seldojax.policies.storage import load_model_or_policy
     from seldojax.tables.fitted import FittedModel
@@ -123,6 +134,7 @@ def monitor(
             decision_date=decision_date,
             outcome_days=outcome_days,
             as_of=as_of,
+            allowed=Allowances(allow_missing_labels, allow_removed_rows),
         )
     else:
         if positive is not None or error_range is not None:
@@ -130,6 +142,10 @@ def monitor(
         if any(given is not None for given in (decision_date, outcome_days, as_of)):
             raise InputError(
                 "--decision-date, --outcome-days and --as-of are for a model, not for a policy"
+            )
+        if allow_missing_labels or allow_removed_rows:
+            raise InputError(
+                "--allow-missing-labels and --allow-removed-rows are for a model, not for a policy"
             )
         certificate = loaded.certificate
         # Identifiers are read as text, as they were from the certified logs.
@@ -154,7 +170,8 @@ def monitor(
 
     # The state file changes only when this block ends. So if the plot cannot be saved, the batch is
     # not counted, and the user can send it again.
-    with updating as outcome:
+    with updating as counted:
+        outcome = replace(counted, notes=tuple(map(in_terms_of_command, counted.notes)))
         output = json.dumps(outcome.as_json(), indent=2) if as_json else str(outcome)
         if plot is not None:
             save_figure(partial(plot_monitor, outcome), plot)

@@ -24,8 +24,9 @@ state, so a batch that is refused at any step leaves no trace.
 
 Labels may come late. `labels.py` then finds the constraints that need them, and `cohorts.py` tells
 from the decision dates which rows are new and which are complete. `counting.py`, which does the
-work on the chosen rows in steps 3 to 5, runs once for each kind of constraint. For the command,
-`features.py` notes a feature that has turned blank or unknown.
+work on the chosen rows in steps 3 to 5, runs once for each kind of constraint.
+`missing_labels.py` bets on rows whose labels will never come. For the command, `features.py` notes
+a feature that has turned blank or unknown.
 
 For a policy, `policy_arguments.py` reads the certificate, and `policy_returns.py` replaces step 1.
 It turns each episode into one row of returns. `baselines.py` takes `J_logged` and `J_always` from

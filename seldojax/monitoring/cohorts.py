@@ -19,6 +19,8 @@ from seldojax.data.table import find_name
 from seldojax.errors import InputError
 from seldojax.tables.features.columns import as_days, factorize, in_rows
 
+# The command replaces these words with its own option.
+ASK_FOR_WORST_CASE = "pass allow_missing_labels=True"
 # This matches the time of day and the time zone that follow a date in the form of ISO 8601.
 _TIME_AFTER_DATE = re.compile(r"(?<=^\d{4}-\d\d-\d\d)[T ]\d.*")
 # The reader of dates ends some errors with this advice, which is only for a model's features.
@@ -32,7 +34,7 @@ class Cohorts(NamedTuple):
 
     Attributes:
         days: the days on which there were decisions, counted from 1970 and in rising order.
-        sizes: the most rows that any one batch had of each day.
+        sizes: the most rows that any one batch had of each day, less any that the user removed.
         has_outcomes: marks the days that have counted for the constraints that need labels.
         date_order: the order of day, month and year that earlier dates showed, such as "dmy".
     """
@@ -41,6 +43,13 @@ class Cohorts(NamedTuple):
     sizes: Int[np.ndarray, " days"] = np.zeros(0, np.int64)
     has_outcomes: Bool[np.ndarray, " days"] = np.zeros(0, bool)
     date_order: str = ""
+
+
+class Allowances(NamedTuple):
+    """`Allowances` hold `allow_missing_labels` and `allow_removed_rows` of `Monitor.update`."""
+
+    missing_labels: bool = False
+    removed_rows: bool = False
 
 
 class Admission(NamedTuple):
@@ -102,6 +111,7 @@ def admit_cohorts(
     is_blank: Bool[np.ndarray, " rows"] | None,
     outcome_days: int,
     as_of: int | None,
+    allowed: Allowances,
 ) -> Admission:
     """Choose the rows of the new cohorts, and those of the cohorts that have become complete.
 
@@ -117,6 +127,7 @@ def admit_cohorts(
         outcome_days: the number of days within which every outcome is known.
         as_of: the day on which the labels were read. By default, it is the latest day that several
             of the batch's rows reach, so that a mistyped date does not make every outcome due.
+        allowed: the faults with which a due cohort is complete all the same.
     """
     latest = int(days.max())
     if as_of is not None and as_of < latest:
@@ -139,17 +150,25 @@ def admit_cohorts(
     is_complete = np.zeros(len(all_days), bool)
     if is_blank is not None:
         is_due = (today - all_days > outcome_days) & ~has_outcomes
+        if allowed.removed_rows:
+            earlier_sizes[is_due] = sizes[is_due]
         blanks = np.bincount(cohort_of_row[is_blank], minlength=len(all_days))
-        is_lacking = is_due & ((blanks > 0) | (sizes < earlier_sizes))
-        is_complete = is_due & (np.cumsum(is_lacking) == 0)
+        lacks_rows = is_due & (sizes < earlier_sizes)
+        lacks_labels = is_due & (blanks > 0) & (not allowed.missing_labels)
+        is_lacking = lacks_rows | lacks_labels
+        # A day whose rows were all removed stays open, so that they can still count if they return.
+        is_complete = is_due & (sizes > 0) & (np.cumsum(is_lacking) == 0)
         if is_lacking.any():
             first = int(is_lacking.argmax())
-            notes.append(_note_on_lacking(int(all_days[first]), has_blanks=blanks[first] > 0))
+            notes.append(_note_on_lacking(int(all_days[first]), has_all_rows=not lacks_rows[first]))
         early_rows = sizes[~is_due & ~has_outcomes].sum()
         if early_rows:
+            advice = "Send those again later."
+            if as_of is None:
+                advice += " If the labels were read after that date, pass as_of=DATE."
             notes.append(
                 f"As of {_as_date(today)}, outcomes are not yet due for {early_rows:,} of the"
-                " batch's rows. Send those again later."
+                f" batch's rows. {advice}"
             )
         absent_rows = earlier_sizes[is_due & (sizes == 0)].sum()
         if absent_rows:
@@ -196,12 +215,20 @@ def _notes_on_repeats(
     return notes
 
 
-def _note_on_lacking(day: int, *, has_blanks: bool) -> str:
+def _note_on_lacking(day: int, *, has_all_rows: bool) -> str:
     """Return the note on the first cohort that is due but not complete."""
-    problem = "some have no label" if has_blanks else "some that came before are missing"
+    if has_all_rows:
+        problem = "some have no label"
+        advice = f"If those labels will never come, {ASK_FOR_WORST_CASE}."
+    else:
+        problem = "some that came before are missing"
+        advice = (
+            "If they were removed for a reason that has nothing to do with their outcomes, such as"
+            " a mistyped date, pass allow_removed_rows=True."
+        )
     return (
         f"Outcomes are due for the rows of {_as_date(day)}, but {problem}. The constraints that"
-        " need labels wait at that date until it is sent in full."
+        f" need labels wait at that date until it is sent in full. {advice}"
     )
 
 

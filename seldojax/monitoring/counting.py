@@ -12,21 +12,26 @@ from jaxtyping import Bool, Int
 
 from seldojax.data.split import Units
 from seldojax.monitoring.martingales import Bets, play
-from seldojax.monitoring.measures import TracedConstraints
+from seldojax.monitoring.measures import MeasuredRows, TracedConstraints
 from seldojax.monitoring.memory.batch import Batch
 from seldojax.monitoring.memory.contents import Memory
 from seldojax.monitoring.memory.units import CountedRows, ReturningPeople, keep_new_units
+from seldojax.monitoring.missing_labels import Extremes, MissingLabels, play_extremes
 from seldojax.monitoring.settings import ResolvedBatch
 from seldojax.monitoring.tallies import RunningTallies, Tally, weight_after
 
 
 class Progress(NamedTuple):
-    """`Progress` holds the fields of a `State` that change when rows are counted."""
+    """`Progress` holds the fields of a `State` that change when rows are counted.
+
+    `worst_bets` are as in `LateState`.
+    """
 
     bets: Bets
     memory: Memory
     tallies: RunningTallies
     row_tallies: RunningTallies | None
+    worst_bets: Bets | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class RowCounter:
         units: the number of each row's unit, or None if there are no units.
         checks_people: whether to refuse people who return too often.
         rng: the source of the shuffles and of the measures' shares.
+        missing: the rows that may count without a label, or None if none may.
     """
 
     resolved: ResolvedBatch
@@ -49,6 +55,7 @@ class RowCounter:
     units: Units | None
     checks_people: bool
     rng: np.random.Generator
+    missing: MissingLabels | None = None
 
     def count(
         self,
@@ -68,13 +75,24 @@ class RowCounter:
 
         # A measure bets only on its random share of the rows, but tallies all that it selects.
         bets = earlier.bets
+        worst_bets = earlier.worst_bets
+        if self.missing is not None and worst_bets is None:
+            worst_bets = bets
+        inequalities = self.traced.inequalities
         tally = Tally.empty(len(names))
         for chunk in self.traced.measure(self.resolved.data, counted.order, names, active):
             in_share = self.traced.draw_shares(len(chunk.rows), self.rng)
-            bets = play(self.traced.inequalities, bets, chunk.values, chunk.selected & in_share)
-            tally = tally.merged(Tally.of(chunk.values, chunk.selected))
+            if worst_bets is None:
+                bets = play(inequalities, bets, chunk.values, chunk.selected & in_share)
+            else:
+                extremes = self._extremes(chunk, active, in_share)
+                arguments = (extremes, len(self.resolved.classes or ()), self.rng)
+                bets = play_extremes(inequalities, bets, *arguments, at_worst=False)
+                worst_bets = play_extremes(inequalities, worst_bets, *arguments, at_worst=True)
+            tallied = self._to_tally(chunk)
+            tally = tally.merged(Tally.of(chunk.values, tallied))
             if people is not None:
-                people.count_pairs(chunk.rows, chunk.selected)
+                people.count_pairs(chunk.rows, tallied)
         added_rows = active * len(counted.order)
         tallies = earlier.tallies.with_batch(tally, added_rows)
         if people is not None:
@@ -85,7 +103,27 @@ class RowCounter:
         if memory.unit_column is not None:
             row_tallies = earlier.row_tallies or RunningTallies.empty(len(names))
             row_tallies = row_tallies.with_batch(self._tally(rows, active), active * len(rows))
-        return Progress(bets, memory, tallies, row_tallies), counted
+        return Progress(bets, memory, tallies, row_tallies, worst_bets), counted
+
+    def _extremes(
+        self,
+        chunk: MeasuredRows,
+        active: Bool[np.ndarray, " measures"],
+        in_share: Bool[np.ndarray, "measures rows"],
+    ) -> Extremes:
+        """Measure a chunk's rows under the other labels too, and return their extremes."""
+        versions = [chunk]
+        for data in [] if self.missing is None else self.missing.other_data:
+            versions += self.traced.measure(data, chunk.rows, self.resolved.measure_names, active)
+        values = np.stack([version.values for version in versions])
+        selected = np.stack([version.selected for version in versions])
+        return Extremes.of(values, selected & in_share, self.traced.ranges)
+
+    def _to_tally(self, chunk: MeasuredRows) -> Bool[np.ndarray, "measures rows"]:
+        """Mark the rows that enter each measure's estimate, which a row with no label does not."""
+        if self.missing is None:
+            return chunk.selected
+        return chunk.selected & ~self.missing.is_blank[chunk.rows]
 
     def _rows_that_count(
         self,
@@ -119,5 +157,5 @@ class RowCounter:
         names = self.resolved.measure_names
         tally = Tally.empty(len(names))
         for chunk in self.traced.measure(self.resolved.data, rows, names, active):
-            tally = tally.merged(Tally.of(chunk.values, chunk.selected))
+            tally = tally.merged(Tally.of(chunk.values, self._to_tally(chunk)))
         return tally

@@ -14,6 +14,7 @@ from seldojax.constraints.definitions import Definition
 from seldojax.data.quoting import Value
 from seldojax.errors import InputError
 from seldojax.io.marked import checksum
+from seldojax.monitoring.cohorts import Allowances
 from seldojax.monitoring.features import notes_on_features
 from seldojax.monitoring.monitor import Monitor
 from seldojax.monitoring.policy_arguments import CertifiedPolicy
@@ -59,6 +60,7 @@ def monitoring_file(
     decision_date: str | None,
     outcome_days: int | None,
     as_of: str | None,
+    allowed: Allowances,
 ) -> AbstractContextManager[MonitorReport]:
     """Predict for a file's rows, and return a context that yields the monitor's report on them.
 
@@ -71,6 +73,7 @@ def monitoring_file(
         constraints, delta, positive, error_range: as in `Monitor`, or None for the certificate's.
         unit: as in `Monitor`. If the model was certified on units, it must not be None.
         allow_uncovered, allow_repeat, as_of: as in `Monitor.update`.
+        allowed: what a cohort may lack, and still count.
         decision_date, outcome_days: as in `Monitor`.
     """
     certificate = model.certificate
@@ -117,6 +120,7 @@ def monitoring_file(
         check_columns=file.require_usable,
         target_on_demand=True,
         as_of=as_of,
+        allowed=allowed,
         notes_on_rows=partial(notes_on_features, model.encoder, features),
     )
     return monitor._updating(batch, options)

@@ -1,8 +1,8 @@
 """This module finds the constraints that need labels, and the rows that they may count.
 
 The constraints are resolved and traced together, on a table in which a placeholder fills each blank
-label. The placeholder never counts, because a constraint that needs labels is given only rows that
-have their own.
+label. The placeholder never counts as a label. A constraint that needs labels is given only rows
+that have their own, unless `missing_labels.py` tries every label in its place.
 """
 
 from dataclasses import replace
@@ -21,7 +21,15 @@ from seldojax.data.quoting import Value, folded
 from seldojax.data.rows import as_data, count_rows, shaped_rows
 from seldojax.data.table import Table
 from seldojax.errors import InputError
-from seldojax.monitoring.cohorts import Admission, Cohorts, admit_cohorts, day_of, read_days
+from seldojax.monitoring.cohorts import (
+    ASK_FOR_WORST_CASE,
+    Admission,
+    Allowances,
+    Cohorts,
+    admit_cohorts,
+    day_of,
+    read_days,
+)
 from seldojax.monitoring.settings import KnownGroups, MonitorSettings, context_of
 from seldojax.monitoring.state import State
 
@@ -45,28 +53,31 @@ class BatchLabels(NamedTuple):
     classes: list[Value] | None
 
     @classmethod
-    def of(cls, settings: MonitorSettings, state: State, table: Table) -> "BatchLabels | None":
-        """Describe a batch, or return None if there are no dates and no label was ever late."""
+    def of(
+        cls, settings: MonitorSettings, state: State, table: Table, allowed: Allowances
+    ) -> "BatchLabels | None":
+        """Describe a batch, or return None if no label has been late, or is expected to be."""
         column = _target_in(table, settings.target)
         if column is None:
             is_blank = np.full(count_rows(table.data), settings.target is not None)
         else:
             is_blank = _blanks_in(column)
-        if settings.decision_date is None and state.late is None and not is_blank.any():
+        expects_blanks = settings.decision_date is not None or allowed.missing_labels
+        if not expects_blanks and state.late is None and not is_blank.any():
             return None
         classes = state.classes or _evident_classes(settings, table, column)
         needed = constraints_needing_labels(settings, replace(state, classes=classes), table)
         return cls(settings.target if column is None else column.name, is_blank, needed, classes)
 
-    def filled(self, table: Table, task: str) -> Table:
-        """Return the table with a placeholder for each blank label."""
+    def filled(self, table: Table, task: str, position: int = 0) -> Table:
+        """Return the table with a placeholder for each blank label: the class at this position."""
         if task == "classification" and self.classes is None:
             raise InputError(
                 "The first batch does not show all the labels, as some rows have none yet. List"
                 " them with classes="
             )
         assert self.target is not None
-        placeholder = self.classes[0] if self.classes else 0.0
+        placeholder = self.classes[position] if self.classes else 0.0
         column = _target_in(table, self.target)
         if column is None:
             placeholders = np.full(len(self.is_blank), placeholder)
@@ -87,10 +98,11 @@ class BatchLabels(NamedTuple):
         state: State,
         given: TableLike,
         as_of: str | date | None,
+        allowed: Allowances,
     ) -> Admission:
         """Choose the rows that may count, or refuse a batch that cannot be used without dates."""
         if settings.decision_date is None:
-            return self._admit_without_dates()
+            return self._admit_without_dates(allowed)
         assert settings.outcome_days is not None
         earlier = Cohorts()
         if state.late is not None and state.late.cohorts is not None:
@@ -102,9 +114,10 @@ class BatchLabels(NamedTuple):
             self.is_blank if self.needed.any() else None,
             settings.outcome_days,
             None if as_of is None else day_of(as_of),
+            allowed,
         )
 
-    def _admit_without_dates(self) -> Admission:
+    def _admit_without_dates(self, allowed: Allowances) -> Admission:
         """Give the constraints that need labels all of the batch or, if it has no labels, none."""
         rows = np.arange(len(self.is_blank))
         if not self.needed.any():
@@ -112,11 +125,14 @@ class BatchLabels(NamedTuple):
         if not self.is_blank.any():
             return Admission(rows, rows)
         if not self.is_blank.all():
+            if allowed.missing_labels:
+                return Admission(rows, rows)
             raise InputError(
                 f"Column {self.target!r} has no value in {self.is_blank.sum():,} of the"
                 f" {len(rows):,} rows. The outcomes that arrive first are not typical, so they"
                 " cannot count alone. To name the column of decision dates and the days that an"
-                f" outcome takes, {ASK_FOR_DATES}. Nothing was changed."
+                f" outcome takes, {ASK_FOR_DATES}. If the other labels will never come,"
+                f" {ASK_FOR_WORST_CASE}. Nothing was changed."
             )
         if self.needed.all():
             raise InputError(

@@ -22,7 +22,8 @@ The assumptions, and the code that provides them
     4. Each value lies in its measure's range, which `measures.py` checks. Where a range lacks the
        end that a bet needs, `_guessed_reach` stands in for it and the promise is approximate.
     5. Whether a row counts does not depend on its values. If labels are late, `cohorts.py` admits
-       whole days of decisions, in the order of their dates.
+       whole days of decisions, in the order of their dates. `missing_labels.py` extends the proof
+       to labels that never come.
 
 Blocks (`play`, `_settle`)
     The rows are cut into stretches of 16, 17, 18, ... rows. An inequality's block ends with the

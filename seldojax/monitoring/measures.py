@@ -95,6 +95,11 @@ class TracedConstraints:
             share_counts += [max(shares_of_check) + 1] * len(shares_of_check)
         return cls(spec, inequalities, owners, np.array(share_counts), np.array(shares), intervals)
 
+    @property
+    def ranges(self) -> Float[np.ndarray, "2 measures"]:
+        """Return the least and then the greatest value that each measure can take."""
+        return _ranges_of(self.spec)
+
     def draw_shares(self, rows: int, rng: np.random.Generator) -> Bool[np.ndarray, "measures rows"]:
         """Put each of this many rows in a random share, and mark those in each measure's share."""
         drawn = (rng.random(rows) * self.share_counts[:, None]).astype(int)
@@ -115,7 +120,7 @@ class TracedConstraints:
         """
         functions = tuple(term.values for term in self.spec.terms)
         supports = tuple(term.support for term in self.spec.terms)
-        low, high = _ranges_of(self.spec)
+        low, high = self.ranges
         for start in range(0, len(order), _CHUNK_ROWS):
             rows = order[start : start + _CHUNK_ROWS]
             padded = _compute_values(functions, supports, Rows.of(data, rows, chunked=True).data)

@@ -20,6 +20,7 @@ from seldojax.data.frames import TableLike
 from seldojax.data.quoting import Value
 from seldojax.data.rows import RowFn
 from seldojax.errors import InputError, printable, whole_number
+from seldojax.monitoring.cohorts import Allowances
 from seldojax.monitoring.labels import ASK_FOR_DATES
 from seldojax.monitoring.measures import TracingCache
 from seldojax.monitoring.policy_arguments import CertifiedPolicy, PolicyArguments
@@ -209,6 +210,8 @@ class Monitor:
         allow_uncovered: bool = False,
         allow_repeat: bool = False,
         as_of: str | date | None = None,
+        allow_missing_labels: bool = False,
+        allow_removed_rows: bool = False,
     ) -> MonitorReport:
         """Take in a batch of new rows. If it is refused, nothing changes.
 
@@ -219,12 +222,17 @@ class Monitor:
             allow_repeat: accept rows whose values are those of earlier ones.
             as_of: with `decision_date`, the date on which the batch's labels were read, such as
                 "2025-01-31". By default, it is the date of the batch's fifth latest decision.
+            allow_missing_labels: count a classifier's rows whose labels are due but blank. Each
+                verdict takes them at their worst for it, so it is right whatever their labels are.
+            allow_removed_rows: with `decision_date`, state that any due rows which came before and
+                are not in this batch were removed for reasons unrelated to their outcomes.
 
         Returns:
             A report, whose `verdict` is "holds", "broken" or "unproven". Once it is "broken", it
             stays so.
         """
-        options = BatchOptions(allow_uncovered, allow_repeat, as_of)
+        allowed = Allowances(allow_missing_labels, allow_removed_rows)
+        options = BatchOptions(allow_uncovered, allow_repeat, as_of, allowed)
         with self._updating(batch, options) as report:
             return report
 

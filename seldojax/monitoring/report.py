@@ -72,7 +72,8 @@ class ConstraintReport:
             limits. Each has the fields of a `Reading`.
         per_row, recent_per_row: with units, the same for every row that was fed.
         withheld: whether the figures are withheld, as they would give away those of a small group.
-        labelled_rows: if it needs labels and those can be late, the rows that it has counted.
+        labelled_rows: if it needs labels and those can be late, the rows that counted with one.
+        unlabelled_rows: the rows that it counted without one. They are in none of the estimates.
     """
 
     constraint: str
@@ -91,6 +92,7 @@ class ConstraintReport:
     recent_per_row: dict[str, Any] | None = None
     withheld: bool = False
     labelled_rows: int | None = None
+    unlabelled_rows: int = 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -183,6 +185,11 @@ class MonitorReport:
                 yield f"The rows show neither that {text} holds nor that it is broken."
             if watched.labelled_rows is not None:
                 yield f"{text} needs labels, and has counted {watched.labelled_rows:,}."
+            if watched.unlabelled_rows:
+                yield (
+                    f"Its verdict also allows for any outcome in {watched.unlabelled_rows:,} with"
+                    " no label, which its figures leave out."
+                )
             if watched.labelled_rows == 0:
                 continue
             empty = [measure["name"] for measure in watched.measures if measure["rows"] == 0]

@@ -26,6 +26,7 @@ from seldojax.monitoring.report import (
     MonitorReport,
 )
 from seldojax.monitoring.settings import ResolvedBatch
+from seldojax.monitoring.state import LateState
 from seldojax.monitoring.tallies import RunningTallies, Tally
 from seldojax.safety.checks import Check
 
@@ -92,14 +93,25 @@ class LaggingBets(NamedTuple):
 
     Attributes:
         needed: marks those constraints.
-        bets: their martingales.
+        late: their progress.
         are_plotted: whether they have counted enough rows since their last figures in the course.
             If not, those figures are repeated, as a change would give away a few people's outcomes.
     """
 
     needed: Bool[np.ndarray, " constraints"]
-    bets: Bets
+    late: LateState
     are_plotted: bool
+
+    def evidence(self, traced: TracedConstraints) -> list[ConstraintEvidence]:
+        """Return the evidence about each constraint, with each side's from its own bets."""
+        at_best, at_worst = (
+            bets.evidence_by_constraint(traced.inequalities, traced.owners)
+            for bets in (self.late.bets, self.late.worst_bets or self.late.bets)
+        )
+        return [
+            best._replace(log_holds=worst.log_holds)
+            for best, worst in zip(at_best, at_worst, strict=True)
+        ]
 
 
 def report_after(
@@ -128,7 +140,7 @@ def report_after(
     )
     all_evidence = bets.evidence_by_constraint(traced.inequalities, traced.owners)
     if lagging is not None:
-        of_labels = lagging.bets.evidence_by_constraint(traced.inequalities, traced.owners)
+        of_labels = lagging.evidence(traced)
         for number in np.flatnonzero(lagging.needed).tolist():
             all_evidence[number] = _with_alarm_at(of_labels[number], earlier, number, bets.rows)
     constraints = []
@@ -142,7 +154,11 @@ def report_after(
         figures.append(_figures_for_course(watched, evidence))
     if lagging is not None:
         for number in np.flatnonzero(lagging.needed).tolist():
-            constraints[number] = replace(constraints[number], labelled_rows=lagging.bets.rows)
+            constraints[number] = replace(
+                constraints[number],
+                labelled_rows=lagging.late.labelled_rows,
+                unlabelled_rows=lagging.late.unlabelled_rows,
+            )
             if not lagging.are_plotted:
                 figures[number] = _repeated_figures(earlier, number, len(figures[number]))
     return MonitorReport(

@@ -47,13 +47,23 @@ class LateState(NamedTuple):
         bets: the martingales of those constraints.
         memory: the units and people that they have counted.
         cohorts: the days that have come, or None if the monitor has no column of dates.
-        plotted_rows: the rows that they had counted when their figures last entered the course.
+        plotted_rows: their `labelled_rows` when their figures last entered the course.
+        unlabelled_rows: the rows that they have counted without a label.
+        worst_bets: None until such rows are allowed. From then on `bets` take them at their best,
+            and can show only "broken". These take them at their worst, and can show only "holds".
     """
 
     bets: Bets
     memory: Memory
     cohorts: Cohorts | None
     plotted_rows: int
+    unlabelled_rows: int = 0
+    worst_bets: Bets | None = None
+
+    @property
+    def labelled_rows(self) -> int:
+        """Return the number of rows that have counted with their labels."""
+        return self.bets.rows - self.unlabelled_rows
 
 
 @dataclass(frozen=True)
@@ -180,8 +190,10 @@ def _private_part(state: State) -> dict[str, object]:
     """Return the fields of a state that a secret hides. Each tally is stacked into one array."""
     late = None
     if state.late is not None:
-        bets, memory, cohorts, plotted_rows = state.late
+        bets, memory, cohorts, plotted_rows, unlabelled_rows, worst_bets = state.late
         late = [_stacked_bets(bets), vars(memory), cohorts, plotted_rows]
+        if worst_bets is not None:
+            late += [unlabelled_rows, _stacked_bets(worst_bets)]
     return {
         "bets": None if state.bets is None else _stacked_bets(state.bets),
         "tallies": None if state.tallies is None else np.array(state.tallies),
@@ -202,9 +214,12 @@ def state_from_json(content: Mapping[str, Any], secret: str | None = None) -> St
     private = _unseal(stored, secret)
     late = None
     if private.get("late") is not None:
-        bets, memory, cohorts, plotted_rows = private["late"]
+        bets, memory, cohorts, plotted_rows, *of_unlabelled = private["late"]
         cohorts = None if cohorts is None else Cohorts(*cohorts)
         late = LateState(_bets_from(bets), _memory_from(memory), cohorts, plotted_rows)
+        if of_unlabelled:
+            unlabelled_rows, worst_bets = of_unlabelled
+            late = late._replace(unlabelled_rows=unlabelled_rows, worst_bets=_bets_from(worst_bets))
     return State(
         fixed_settings=stored["question"],
         groups=stored["groups"],

@@ -16,7 +16,7 @@ from seldojax.data.rows import count_rows
 from seldojax.data.split import Units
 from seldojax.data.table import Table, find_name
 from seldojax.errors import InputError
-from seldojax.monitoring.cohorts import Admission
+from seldojax.monitoring.cohorts import Admission, Allowances
 from seldojax.monitoring.counting import Progress, RowCounter
 from seldojax.monitoring.labels import ASK_FOR_DATES, BatchLabels, constraints_needing_labels
 from seldojax.monitoring.martingales import Bets
@@ -31,6 +31,7 @@ from seldojax.monitoring.memory.repeats import (
     remember,
 )
 from seldojax.monitoring.memory.units import CountedRows, require_same_unit
+from seldojax.monitoring.missing_labels import MissingLabels
 from seldojax.monitoring.policy_returns import NewEpisodes, resolve_returns
 from seldojax.monitoring.reporting import LaggingBets, report_after
 from seldojax.monitoring.settings import MonitorSettings, ResolvedBatch, resolve_batch
@@ -51,6 +52,7 @@ class BatchOptions(NamedTuple):
 
     Attributes:
         allow_uncovered, allow_repeat, as_of: as in `Monitor.update`.
+        allowed: what a cohort may lack, and still count.
         check_columns: is called with the names of the columns that the constraints read. It lets a
             file raise an error for a column that could not be parsed, only if that column matters.
         target_on_demand: makes the target a column like any other if no constraint reads it.
@@ -60,6 +62,7 @@ class BatchOptions(NamedTuple):
     allow_uncovered: bool = False
     allow_repeat: bool = False
     as_of: str | date | None = None
+    allowed: Allowances = Allowances()
     check_columns: ColumnCheck | None = None
     target_on_demand: bool = False
     notes_on_rows: Callable[[Int[np.ndarray, " rows"]], list[str]] | None = None
@@ -82,6 +85,8 @@ def next_state(
         raise InputError("The batch has no rows")
     if options.as_of is not None and settings.decision_date is None:
         raise InputError(f"as_of is for labels that come late, so {ASK_FOR_DATES} too")
+    if options.allowed.removed_rows and settings.decision_date is None:
+        raise InputError(f"Only a monitor with dates notices removed rows, so {ASK_FOR_DATES} too")
     if state.bets is None:
         state = State(groups=settings.groups, classes=settings.classes)
 
@@ -97,7 +102,7 @@ def next_state(
         on_demand = options.target_on_demand
         if on_demand and not constraints_needing_labels(settings, state, table).any():
             settings = replace(settings, target=None)
-        labels = BatchLabels.of(settings, state, table)
+        labels = BatchLabels.of(settings, state, table, options.allowed)
         resolved = _resolve_for_model(settings, state, table, labels, options)
     target = settings.target if labels is None else _target_if_present(labels, table)
     if options.check_columns is not None:
@@ -110,7 +115,7 @@ def next_state(
     admission = Admission(every_row, every_row)
     versions = [batch]
     if labels is not None:
-        admission = labels.admit(settings, state, given, options.as_of)
+        admission = labels.admit(settings, state, given, options.as_of, options.allowed)
         versions = _versions_of_new_rows(given, settings, labels, admission)
     digests = content_digests(table.data)
     if not options.allow_repeat:
@@ -133,6 +138,9 @@ def next_state(
     lagging = None
     if labels is not None:
         late = state.late or _late_state_from(before)
+        if options.allowed.missing_labels:
+            missing = _missing_labels(settings, state, table, labels, admission, options)
+            counter = replace(counter, missing=missing)
         progress, late, lagging = _count_labelled(
             counter, progress, late, needed, admission, counted
         )
@@ -146,7 +154,7 @@ def next_state(
         memory = remember(memory, versions[0])
 
     # Step 6 writes the report. With units, that also has estimates over every row that was fed.
-    bets, _, tallies, row_tallies = progress
+    bets, _, tallies, row_tallies, _ = progress
     report = report_after(
         state.report, resolved, traced, bets, tallies, row_tallies, counted, lagging
     )
@@ -172,15 +180,50 @@ def _resolve_for_model(
     table: Table,
     labels: BatchLabels | None,
     options: BatchOptions,
+    placeholder: int = 0,
 ) -> ResolvedBatch:
-    """Resolve a model's constraints, with a placeholder for any label that is yet to come."""
+    """Resolve a model's constraints, with the class at the `placeholder` for any blank label."""
     if labels is not None:
         state = replace(state, classes=labels.classes)
         if labels.needed.any():
-            table = labels.filled(table, settings.task)
+            table = labels.filled(table, settings.task, placeholder)
         else:
             settings = replace(settings, target=None)
     return resolve_batch(settings, state, table, options.allow_uncovered)
+
+
+def _missing_labels(
+    settings: MonitorSettings,
+    state: State,
+    table: Table,
+    labels: BatchLabels,
+    admission: Admission,
+    options: BatchOptions,
+) -> MissingLabels | None:
+    """Return what it takes to count the rows that have no label, or refuse to count them.
+
+    A classifier's bets must allow for such rows even if this batch has none, since the stakes
+    would otherwise depend on the rows that they are placed on.
+    """
+    if not labels.is_blank[admission.labelled_rows].any():
+        return None if labels.classes is None else MissingLabels(labels.is_blank, [])
+    if labels.classes is None:
+        raise InputError(
+            "Only a classifier's missing labels can be counted at their worst. Fill in the blanks"
+            f" of column {labels.target!r} by a rule that you fix in advance. The verdicts are then"
+            " about the target as that rule defines it."
+        )
+    # Such a batch is far more likely to be the wrong file, and its days could never count again.
+    if labels.is_blank.all():
+        raise InputError(
+            f"The batch has no label at all in a column {labels.target!r}. If that is no mistake,"
+            " send its rows together with some that have labels."
+        )
+    other_data = [
+        _resolve_for_model(settings, state, table, labels, options, position).data
+        for position in range(1, len(labels.classes))
+    ]
+    return MissingLabels(labels.is_blank, other_data)
 
 
 def _target_if_present(labels: BatchLabels, table: Table) -> str | None:
@@ -295,14 +338,23 @@ def _count_labelled(
     if admission.days is None:
         # Without dates, the units that return with a label may be those whose outcomes came first.
         rows = np.intersect1d(rows, counted.order)
-    earlier = progress._replace(bets=late.bets, memory=late.memory)
+    earlier = progress._replace(bets=late.bets, memory=late.memory, worst_bets=late.worst_bets)
     active = _measures_of(counter.resolved, needed)
-    after, _ = counter.count(earlier, rows, active, admission.days)
+    after, added = counter.count(earlier, rows, active, admission.days)
 
-    are_plotted = after.bets.rows - late.plotted_rows >= LEAST_ROWS_TO_NAME
-    plotted_rows = after.bets.rows if are_plotted else late.plotted_rows
+    unlabelled = 0 if counter.missing is None else int(counter.missing.is_blank[added.order].sum())
+    late = late._replace(
+        bets=after.bets,
+        memory=after.memory,
+        cohorts=admission.cohorts,
+        unlabelled_rows=late.unlabelled_rows + unlabelled,
+        worst_bets=after.worst_bets,
+    )
+    are_plotted = late.labelled_rows - late.plotted_rows >= LEAST_ROWS_TO_NAME
+    if are_plotted:
+        late = late._replace(plotted_rows=late.labelled_rows)
     return (
         progress._replace(tallies=after.tallies, row_tallies=after.row_tallies),
-        LateState(after.bets, after.memory, admission.cohorts, plotted_rows),
-        LaggingBets(needed, after.bets, are_plotted),
+        late,
+        LaggingBets(needed, late, are_plotted),
     )

@@ -235,6 +235,13 @@ def test_the_command_asks_for_its_own_options_and_notes_a_blank_feature(tmp_path
     assert income == "Column 'income' has no value in 50% of the new rows, against 0% at fitting."
     assert "'region' has a rare or new category in 5" in region
 
+    due = [*dates, "--as-of", "2025-03-10"]
+    assert "never come, pass --allow-missing-labels" in command(table, *due).out
+    assert "pass --allow-removed-rows" in command(table.drop(39 * 20), *due).out
+    allowances = ["--allow-missing-labels", "--allow-removed-rows", "--json"]
+    _, accuracy = json.loads(command(table.drop(39 * 20), *due, *allowances).out)["constraints"]
+    assert (accuracy["labelled_rows"], accuracy["unlabelled_rows"]) == (39 * 20, 9 * 20 - 1)
+
 
 def dated_monitor():
     columns = {"prediction": "p", "target": "y", "decision_date": "day", "classes": [0, 1]}
@@ -252,3 +259,31 @@ def test_an_incomplete_cohort_still_holds_back_the_others_once_it_is_left_out():
 def test_a_mistyped_year_makes_no_outcome_due():
     rows = pd.DataFrame({"day": ["2052-01-05"] + ["2025-01-05"] * 200, "p": 1, "y": 1})
     assert dated_monitor().update(rows).constraints[0].labelled_rows == 0
+
+
+def test_a_corrected_date_blocks_only_until_the_user_explains_it():
+    rows = pd.DataFrame({"day": ["2015-01-05"] + ["2025-01-05"] * 200, "p": 1, "y": np.nan})
+    monitor = dated_monitor()
+    assert "pass as_of=" in monitor.update(rows).reason
+    corrected = rows.assign(day="2025-01-05", y=1)
+    report = monitor.update(corrected, as_of="2025-06-01")
+    assert (report.constraints[0].labelled_rows, "allow_removed_rows" in report.reason) == (0, True)
+    report = monitor.update(corrected, as_of="2025-06-01", allow_removed_rows=True)
+    assert report.constraints[0].labelled_rows == 201
+    later = corrected.assign(day="2025-01-06")[:20]
+    assert monitor.update(later, as_of="2025-06-01").constraints[0].labelled_rows == 221
+
+
+def test_a_cohort_counts_once_with_the_labels_that_never_came(tmp_path):
+    table = loans(accuracy=0.9)
+    is_lost = table.index % 50 == 0
+    table["y"] = table["y"].mask(is_lost)
+    monitor = watch(**DATES, state=tmp_path / "state.json")
+    assert "allow_missing_labels=True" in monitor.update(on_day(table, 30)).reason
+    for today in (30, 59, 59):
+        report = monitor.update(on_day(table, today), allow_missing_labels=True)
+        is_due = table["day"] < today - 20
+        assert_counts(report, table[table["day"] <= today], table[is_due & ~is_lost])
+        assert report.constraints[1].unlabelled_rows == np.sum(is_due & is_lost)
+    assert report.verdicts == ("holds", "holds")
+    assert monitor.update(on_day(table.fillna(0.0), 59)).constraints == report.constraints
