@@ -41,8 +41,8 @@ class MissingLabels(NamedTuple):
 
     Attributes:
         is_blank: marks the rows that have no label.
-        other_data: the batch's columns with each label but the placeholder in those rows. It
-            is empty if none of them counts.
+        other_data: the batch's columns with each label but the placeholder in those rows. It is
+            empty if none of them counts.
     """
 
     is_blank: Bool[np.ndarray, " rows"]
@@ -101,10 +101,11 @@ def play_extremes(
     is_term = inequalities.slopes != 0
     positions = inequalities.terms + is_highest * (len(extremes.values) // 2)
     low, high = inequalities.ends
+    far_ends = np.asarray(np.where(is_highest, low, high))
     values, selected = in_one_term(
         extremes.values[positions],
         extremes.selected[positions] & is_term[..., None],
-        np.where(is_highest, low, high),
+        far_ends,
         rng,
     )
     if not np.isfinite(values[selected]).all():

@@ -85,6 +85,13 @@ def test_a_few_missing_labels_leave_clear_verdicts_and_survive_a_pickle():
     assert report.verdicts == ("holds", "unproven")
 
 
+def test_a_missing_label_may_be_a_class_that_the_batch_does_not_show():
+    measures = {"third": sj.measure(lambda theta, data: (data["y"] == 300) * 1.0, range=(0, 1))}
+    monitor = watch(["third <= 0.2", "third <= 0.4"], classes=[0, 1, 300], measures=measures)
+    table = without_labels(decisions(0), "chance < 0.3")
+    assert monitor.update(table, allow_missing_labels=True).verdicts == ("unproven", "holds")
+
+
 def test_refused_applicants_need_no_label_for_a_constraint_on_the_approved():
     table = without_labels(decisions(0), "p == 0")
     report = watch(["Precision >= 0.75", "ACC >= 0.75"]).update(table, allow_missing_labels=True)
