@@ -181,6 +181,11 @@ class MonitorReport:
             text = printable(watched.constraint)
             if watched.broken_at is not None:
                 yield f"{text} was shown to be broken after {watched.broken_at:,} {self.counted}."
+                if watched.estimate is not None and watched.estimate <= 0:
+                    yield (
+                        f"That was so for a time. The figure for all {self.counted} is within the"
+                        " limit, because it also covers other times."
+                    )
             elif watched.verdict == "unproven":
                 yield f"The rows show neither that {text} holds nor that it is broken."
             if watched.labelled_rows is not None:

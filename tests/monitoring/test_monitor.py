@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from batches import batch, watch
 from matplotlib.figure import Figure
@@ -163,3 +164,13 @@ def test_a_group_of_two_has_no_figures():
     assert (parity["estimate"], parity["measure"]["value"]) == (None, None)
     assert (parity["measures"][0]["mean"], parity["measures"][0]["rows"]) == (None, None)
     assert np.isnan(plot_monitor(report, Figure()).axes[0].lines[0].get_ydata()).all()
+
+
+def test_an_alarm_says_why_the_figure_for_all_rows_is_within_the_limit():
+    rng = np.random.default_rng(0)
+    monitor = sj.Monitor("PR <= 0.3", 0.05, task="classification", prediction="p")
+    explained = []
+    for rate, rows in [(0.1, 5000), (0.6, 1000), (0.6, 9000)]:
+        report = monitor.update(pd.DataFrame({"p": rng.random(rows) < rate}))
+        explained.append((report.verdict, "That was so for a time" in report.reason))
+    assert explained == [("holds", False), ("broken", True), ("broken", False)]
