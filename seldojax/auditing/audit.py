@@ -1,63 +1,41 @@
 """This module has `audit`, which compares the groups' selection rates in a table of decisions."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
 
 from seldojax._version import __version__
 from seldojax.algorithm.objective import GivenUnit
 from seldojax.algorithm.results.withholding import is_small
-from seldojax.auditing import selection
+from seldojax.auditing import labels, notes, selection
 from seldojax.auditing.groups import (
     MOST_COLUMNS,
     UNKNOWN,
     Grouping,
     common_values,
     in_small_cells,
-    notes_on_values,
     read_groupings,
+    unless_small,
 )
 from seldojax.auditing.ratios import bound_rates_and_ratios
-from seldojax.auditing.selection import SelectedRange
+from seldojax.auditing.selection import Selection
+from seldojax.auditing.spellings import SURELY_UNKNOWN, read_as_in_a_file
 from seldojax.data.column import Column, read_column
 from seldojax.data.disclosure import LEAST_ROWS_TO_NAME
 from seldojax.data.frames import TableLike
 from seldojax.data.identifiers import read_units
 from seldojax.data.quoting import Value
 from seldojax.errors import InputError, positive_number, whole_number
+from seldojax.io.spelling import category_key
 from seldojax.reports.audit_schema import AuditedGroup, AuditJson, AuditTable, Rule, Verdict
 from seldojax.reports.audit_summary import Audit
-from seldojax.reports.performance import Judged, performance_as_json
-from seldojax.reports.schema import PerformanceJson
 from seldojax.safety.assumptions.independence import require_independent
+from seldojax.tables.features.columns import as_text
 from seldojax.tables.files import TableFile
-from seldojax.tables.sources import TableSource, as_list, open_table
-
-# The median's interval gets this share of delta. Any share is valid. This one is small because a
-# wider range of cut-offs moves all the groups' rates together, and so changes their ratios little.
-_SHARE_OF_DELTA_FOR_MEDIAN = 0.1
-
-
-class _Selection(NamedTuple):
-    """A `_Selection` says who is selected.
-
-    Attributes:
-        rule: how they are selected.
-        selected: the rows that the reported rates count as selected. No withheld row is.
-        ranges: the ranges that the intervals allow for.
-        delta: what is left of delta for the rates' intervals.
-        scores: the scores as they were given, or None for decisions.
-    """
-
-    rule: Rule
-    selected: Bool[np.ndarray, " rows"]
-    ranges: list[SelectedRange]
-    delta: float
-    scores: np.ndarray | None = None
+from seldojax.tables.sources import FrameSource, TableSource, as_list, open_table
 
 
 def audit(
@@ -87,9 +65,11 @@ def audit(
         threshold: the least score that selects. Without it, a score selects if it is above the
             median.
         low_is_good: whether scores select if they are below the median, or at most the threshold.
-        target: the column of true labels. It adds the confusion matrix, AUC and calibration.
+        target: the column of true labels. It adds the confusion matrix, AUC and calibration of the
+            rows that have one.
         target_positive: the true label that it would be right to select, if it is not `positive`.
-        unknown: values of the `by` columns that mean that a group is unknown, as a blank does.
+        unknown: values of the `by` columns that mean that a group is unknown, as a blank,
+            "unknown" and "prefer not to say" do.
         min_share: groups with a smaller share of the rows, such as 0.02, are listed but not
             compared.
         limit: the least impact ratio that holds.
@@ -117,10 +97,12 @@ def audit(
     source = open_table(table)
     prediction = source.find(prediction)
     target = None if target is None else source.find(target)
-    outcomes = [prediction] if target is None else [prediction, target]
     is_one_value = isinstance(unknown, str) or not isinstance(unknown, Iterable)
-    unknown_values = [unknown] if is_one_value else list(cast(Iterable[Value], unknown))
-    frame, groupings = _read_rows(source, outcomes, by, unknown_values, unit, seed)
+    unknown_values = [unknown] if is_one_value else cast(Iterable[Value], unknown)
+    unknown_keys = SURELY_UNKNOWN | {category_key(as_text(value)) for value in unknown_values}
+    names = list(dict.fromkeys(map(source.find, as_list(by))))
+    frame = _read_columns(source, prediction, target, names)
+    frame, groupings = _independent_rows(source, frame, target, names, unknown_keys, unit, seed)
     withheld = in_small_cells(groupings)
     if withheld.all():
         raise InputError(
@@ -128,8 +110,12 @@ def audit(
             " Put numbers into bands, or audit fewer columns."
         )
 
-    predictions = _filled_column(frame, prediction, "the prediction")
-    truth = None if target is None else _filled_column(frame, target, "the target")
+    predictions = _filled_column(frame[prediction], "the prediction")
+    truth = None
+    if target is not None:
+        labelled = labels.labelled_rows(frame[target])
+        truth = _filled_column(frame[target][labelled], "the target")
+    remarks = [note for name in names for note in notes.on_groups(frame[name], unknown_keys)]
     if (
         threshold is not None
         or low_is_good
@@ -140,11 +126,14 @@ def audit(
                 f"Column {prediction!r} holds scores, which have no positive label. To select by"
                 " a score other than the median, pass threshold="
             )
-        chosen = _by_scores(predictions, threshold, bool(low_is_good), withheld, delta)
+        chosen = selection.by_scores(predictions, threshold, bool(low_is_good), withheld, delta)
+        remarks += notes.on_scores(chosen, withheld)
     else:
         label = selection.selected_label(predictions, truth, positive)
         rule: Rule = {"kind": "decisions", "positive": label}
-        chosen = _fixed(rule, selection.has_label(predictions, label), withheld, delta)
+        selected = selection.has_label(predictions, label)
+        chosen = selection.by_fixed_rule(rule, selected, withheld, delta)
+        remarks += notes.on_other_labels(frame[prediction][~withheld], label, "not selected")
 
     common = common_values(groupings)
     tables = [
@@ -160,15 +149,19 @@ def audit(
         "rule": chosen.rule,
         "rows": len(source.frame),
         "units": None if unit is None or unit is False else len(frame),
-        "withheld_rows": _unless_small(withheld.sum()),
+        "withheld_rows": unless_small(withheld.sum()),
         "tables": tables,
-        "notes": list(notes_on_values(groupings)),
+        "notes": remarks,
         "date": datetime.now(UTC).date().isoformat(),
         "version": __version__,
     }
     if truth is not None:
         label = selection.deserving_label(truth, positive, target_positive, low_is_good)
-        figures["performance"] = _performance(truth, label, chosen, groupings, withheld)
+        performance = labels.performance(truth, label, labelled, chosen, groupings, withheld)
+        figures["labels"] = labels.count_labels(chosen.selected[~withheld], labelled[~withheld])
+        figures["performance"] = performance
+        remarks += notes.on_other_labels(frame[target][labelled & ~withheld], label, "negative")
+        remarks += notes.on_direction(performance)
     return Audit(figures)
 
 
@@ -180,32 +173,40 @@ def _below_one(name: str, value: object, *, or_zero: bool = False) -> float:
     return number
 
 
-def _read_rows(
+def _read_columns(
+    source: TableSource, prediction: str, target: str | None, names: list[str]
+) -> pd.DataFrame:
+    """Check and return the predictions, any target, and the columns of groups in `names`."""
+    if not 1 <= len(names) <= MOST_COLUMNS:
+        raise InputError(f"An audit takes 1 to {MOST_COLUMNS} columns of groups, not {len(names)}")
+    if prediction in (*names, target):
+        raise InputError(f"Column {prediction!r} is the prediction, so it can have no other part")
+    if len(source.frame) < LEAST_ROWS_TO_NAME:
+        raise InputError(
+            f"There are too few rows: {len(source.frame)}. An audit needs {LEAST_ROWS_TO_NAME}."
+        )
+    source.require_usable([prediction])
+    outcomes = [prediction] if target is None else [prediction, target]
+    # The target and the groups are checked as features are, since they too may have blanks.
+    source.require_features(list(dict.fromkeys([*outcomes[1:], *names])))
+    if not isinstance(source, FrameSource):
+        return source.frame[list(dict.fromkeys([*names, *outcomes]))]
+    columns = {name: read_as_in_a_file(source.frame[name], "text") for name in names}
+    columns |= {name: read_as_in_a_file(source.frame[name]) for name in outcomes}
+    return pd.DataFrame(columns)
+
+
+def _independent_rows(
     source: TableSource,
-    outcomes: list[str],
-    by: str | Sequence[str],
-    unknown: Sequence[object],
+    frame: pd.DataFrame,
+    target: str | None,
+    names: list[str],
+    unknown_keys: Collection[str],
     unit: GivenUnit,
     seed: int,
 ) -> tuple[pd.DataFrame, list[Grouping]]:
-    """Check the table, and return the outcomes and the groups of its independent rows.
-
-    `outcomes` names the predictions' column, and then the target's if there is one.
-    """
-    names = list(dict.fromkeys(map(source.find, as_list(by))))
-    if not 1 <= len(names) <= MOST_COLUMNS:
-        raise InputError(f"An audit takes 1 to {MOST_COLUMNS} columns of groups, not {len(names)}")
-    if outcomes[0] in (*names, *outcomes[1:]):
-        raise InputError(f"Column {outcomes[0]!r} is the prediction, so it can have no other part")
-    frame = source.frame
-    if len(frame) < LEAST_ROWS_TO_NAME:
-        raise InputError(
-            f"There are too few rows: {len(frame)}. An audit needs {LEAST_ROWS_TO_NAME}."
-        )
-    source.require_usable(outcomes)
-    # Groups are checked as features are, since they too may have blanks.
-    source.require_features(names)
-    groupings = read_groupings(frame[names], unknown)
+    """Return one row of `frame` for each unit, and their groups by the columns in `names`."""
+    groupings = read_groupings(frame[names], unknown_keys)
 
     def subsets() -> Iterator[tuple[str, np.ndarray]]:
         for grouping in groupings:
@@ -215,54 +216,25 @@ def _read_rows(
     unit = source.find_unit(unit)
     tables = source.tables_as_given
     units = read_units(tables, unit, len(frame), option="unit")
-    label = outcomes[1] if len(outcomes) > 1 else None
-    require_independent(tables, unit, units, subsets, label=label)
+    require_independent(tables, unit, units, subsets, label=target)
     if units is None:
-        return frame[outcomes], groupings
+        return frame, groupings
     shuffled = np.random.default_rng(seed).permutation(len(frame))
     _, firsts = np.unique(units[shuffled], return_index=True)
     drawn = frame.iloc[shuffled[firsts]]
-    return drawn[outcomes], read_groupings(drawn[names], unknown)
+    return drawn, read_groupings(drawn[names], unknown_keys)
 
 
-def _filled_column(frame: pd.DataFrame, name: str, role: str) -> Column:
+def _filled_column(cells: pd.Series, role: str) -> Column:
     """Read a column that must have one number or one text in each row."""
-    column = read_column(name, frame[name])
+    column = read_column(str(cells.name), cells)
     column.require_filled(role)
     return column
 
 
-def _fixed(rule: Rule, selected: np.ndarray, withheld: np.ndarray, delta: float) -> _Selection:
-    """Return the selection of a rule that was not chosen from the rows."""
-    surely = selected & ~withheld
-    return _Selection(rule, surely, [SelectedRange(surely, surely | withheld)], delta)
-
-
-def _by_scores(
-    column: Column, threshold: float | None, low_is_good: bool, withheld: np.ndarray, delta: float
-) -> _Selection:
-    """Select the scores that reach a threshold or, without one, those that beat the median."""
-    given = selection.read_scores(column)
-    scores = given.astype(float)
-    if threshold is not None:
-        selected = selection.reaches(given, threshold, low_is_good)
-        rule: Rule = {"kind": "threshold", "score": float(threshold), "low_is_good": low_is_good}
-        return _fixed(rule, selected, withheld, delta)._replace(scores=scores)
-
-    # Half of the rows that give the median are above it. If the withheld rows were among them, the
-    # number of those above it would follow by subtraction.
-    median = selection.approximate_median(scores[~withheld])
-    rule = {"kind": "median", "score": median, "low_is_good": low_is_good}
-    merits = -scores if low_is_good else scores
-    selected = (merits > np.median(merits[~withheld])) & ~withheld
-    for_median = delta * _SHARE_OF_DELTA_FOR_MEDIAN
-    ranges = list(selection.median_ranges(merits, withheld, for_median))
-    return _Selection(rule, selected, ranges, delta - for_median, scores)
-
-
 def _table(
     grouping: Grouping,
-    chosen: _Selection,
+    chosen: Selection,
     withheld: np.ndarray,
     common: dict[str, set[str]],
     min_share: float,
@@ -279,7 +251,7 @@ def _table(
         {
             "name": grouping.name(group),
             "values": dict(zip(grouping.columns, values, strict=True)),
-            "rows": _unless_small(rows[group]),
+            "rows": unless_small(rows[group]),
             "rated_rows": int(rated[group]),
             "selected": int(selected[group]) if rated[group] else None,
             "rate": float(selected[group] / rated[group]) if rated[group] else None,
@@ -318,7 +290,7 @@ def _table(
         "most_selected": most_selected,
         "groups": named,
         "unnamed_groups": len(groups) - len(named),
-        "unknown_rows": _unless_small(np.sum(grouping.codes == UNKNOWN)),
+        "unknown_rows": unless_small(np.sum(grouping.codes == UNKNOWN)),
     }
 
 
@@ -339,36 +311,3 @@ def _joint_verdict(verdicts: Sequence[str]) -> Verdict:
     if "broken" in verdicts:
         return "broken"
     return "holds" if set(verdicts) == {"holds"} else "unproven"
-
-
-def _unless_small(count: np.integer) -> int | None:
-    """Return a number of rows, or None if it is too small to show."""
-    return None if is_small(count) else int(count)
-
-
-def _performance(
-    truth: Column,
-    label: Value,
-    chosen: _Selection,
-    groupings: Sequence[Grouping],
-    withheld: np.ndarray,
-) -> PerformanceJson:
-    """Compare the predictions with the target, overall and by each single column."""
-    rated = ~withheld
-    scores = None if chosen.scores is None else chosen.scores[rated]
-    are_probabilities = scores is not None and bool(np.all((scores >= 0) & (scores <= 1)))
-    if scores is not None and chosen.rule["low_is_good"]:
-        scores = 1 - scores if are_probabilities else -scores
-    judged = Judged(
-        positive=selection.has_label(truth, label)[rated],
-        selected=chosen.selected[rated].astype(float),
-        scores=scores,
-        are_probabilities=are_probabilities,
-    )
-    group_sets = []
-    for grouping in groupings:
-        if len(grouping.columns) == 1:
-            codes = grouping.codes[rated]
-            groups = np.flatnonzero(grouping.count(rated))
-            group_sets.append([(grouping.name(g), np.flatnonzero(codes == g)) for g in groups])
-    return performance_as_json(judged, group_sets, target=truth.name, positive=label)

@@ -8,7 +8,7 @@ The rows of a small cell are left out of every rate. Each figure, and whatever i
 several figures, then describes whole cells that are large enough.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -17,10 +17,9 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from seldojax.algorithm.results.withholding import is_small
-from seldojax.data.quoting import folded
 from seldojax.errors import InputError
-from seldojax.io.spelling import MISSING
-from seldojax.tables.features.columns import as_text, factorize, holds_numbers
+from seldojax.io.spelling import category_key
+from seldojax.tables.features.columns import factorize, holds_numbers
 
 # This is the code of a row whose group is unknown.
 UNKNOWN = -1
@@ -53,13 +52,12 @@ class Grouping:
         return ", ".join(f"{column}: {value}" for column, value in pairs)
 
 
-def read_groupings(columns: pd.DataFrame, unknown: Collection[object]) -> list[Grouping]:
+def read_groupings(columns: pd.DataFrame, unknown_keys: Collection[str]) -> list[Grouping]:
     """Return the grouping by each column, and then by each set of two or more columns.
 
-    A blank is unknown, and so is any of the values in `unknown`, in any letter case.
+    A value is unknown if its `category_key` is among `unknown_keys`.
     """
-    unknown_texts = {"", *(folded(as_text(value)) for value in unknown)}
-    singles = [_read_column(column, unknown_texts) for _, column in columns.items()]
+    singles = [_read_column(column, unknown_keys) for _, column in columns.items()]
     intersections = [
         _intersect(parts)
         for size in range(2, len(singles) + 1)
@@ -85,24 +83,17 @@ def common_values(groupings: Sequence[Grouping]) -> dict[str, set[str]]:
     return common
 
 
-def notes_on_values(groupings: Sequence[Grouping]) -> Iterator[str]:
-    """Point out the values that are counted as groups, but were perhaps not meant to be."""
-    for column, values in common_values(groupings).items():
-        spellings: dict[str, str] = {}
-        for value in sorted(values):
-            if folded(value) in (*MISSING, "unknown"):
-                yield f"In column {column!r}, {value!r} is counted as a group, and not as unknown."
-            first = spellings.setdefault(folded(value), value)
-            if first != value:
-                yield f"In column {column!r}, {first!r} and {value!r} are counted as two groups."
+def unless_small(count: np.integer) -> int | None:
+    """Return a number of rows, or None if it is too small to show."""
+    return None if is_small(count) else int(count)
 
 
-def _read_column(column: pd.Series, unknown_texts: set[str]) -> Grouping:
+def _read_column(column: pd.Series, unknown_keys: Collection[str]) -> Grouping:
     """Return the grouping by one column, with its values in ascending order."""
     name = str(column.name)
     places, cells = factorize(column)
     texts = [cell.strip() for cell in cells]
-    known = {text for text in texts if folded(text) not in unknown_texts}
+    known = {text for text in texts if category_key(text) not in unknown_keys}
     _require_few_groups((name,), len(known))
     are_numbers = holds_numbers(column) and not known <= {"False", "True"}
     values = sorted(known, key=float) if are_numbers else sorted(known)

@@ -21,11 +21,17 @@ from seldojax.data.column import Column, plain
 from seldojax.data.disclosure import LEAST_ROWS_TO_NAME
 from seldojax.data.quoting import Value, quote_value
 from seldojax.errors import InputError
+from seldojax.reports.audit_schema import Rule
 from seldojax.tables.named_columns import choose_positive, find_label, read_target
 
 # The median's interval is cut into this many ranges. Any number is valid, and more give slightly
 # narrower intervals at more cost. It is a judgement.
 _RANGES = 16
+# The median's interval gets this share of delta. Any share is valid. This one is small because a
+# wider range of cut-offs moves all the groups' rates together, and so changes their ratios little.
+_SHARE_OF_DELTA_FOR_MEDIAN = 0.1
+# An error lists this many of a column's labels.
+_MOST_EXAMPLES = 6
 
 
 class SelectedRange(NamedTuple):
@@ -33,6 +39,54 @@ class SelectedRange(NamedTuple):
 
     surely: Bool[np.ndarray, " rows"]
     possibly: Bool[np.ndarray, " rows"]
+
+
+class Selection(NamedTuple):
+    """A `Selection` says who is selected.
+
+    Attributes:
+        rule: how they are selected.
+        selected: the rows that the reported rates count as selected. No withheld row is.
+        ranges: the ranges that the intervals allow for.
+        delta: what is left of delta for the rates' intervals.
+        scores: the scores as they were given, or None for decisions.
+    """
+
+    rule: Rule
+    selected: Bool[np.ndarray, " rows"]
+    ranges: list[SelectedRange]
+    delta: float
+    scores: np.ndarray | None = None
+
+
+def by_fixed_rule(
+    rule: Rule, selected: np.ndarray, withheld: np.ndarray, delta: float
+) -> Selection:
+    """Return the selection of a rule that was not chosen from the rows."""
+    surely = selected & ~withheld
+    return Selection(rule, surely, [SelectedRange(surely, surely | withheld)], delta)
+
+
+def by_scores(
+    column: Column, threshold: float | None, low_is_good: bool, withheld: np.ndarray, delta: float
+) -> Selection:
+    """Select the scores that reach a threshold or, without one, those that beat the median."""
+    given = read_scores(column)
+    scores = given.astype(float)
+    if threshold is not None:
+        selected = reaches(given, threshold, low_is_good)
+        rule: Rule = {"kind": "threshold", "score": float(threshold), "low_is_good": low_is_good}
+        return by_fixed_rule(rule, selected, withheld, delta)._replace(scores=scores)
+
+    # Half of the rows that give the median are above it. If the withheld rows were among them, the
+    # number of those above it would follow by subtraction.
+    median = approximate_median(scores[~withheld])
+    rule = {"kind": "median", "score": median, "low_is_good": low_is_good}
+    merits = -scores if low_is_good else scores
+    selected = (merits > np.median(merits[~withheld])) & ~withheld
+    for_median = delta * _SHARE_OF_DELTA_FOR_MEDIAN
+    ranges = list(median_ranges(merits, withheld, for_median))
+    return Selection(rule, selected, ranges, delta - for_median, scores)
 
 
 def holds_scores(
@@ -80,9 +134,15 @@ def selected_label(decisions: Column, target: Column | None, positive: Value | N
     if label is None:
         raise InputError(
             f"To say which decision in column {decisions.name!r} selects a person, pass positive="
-            " with it"
+            f" with it. {_examples(labels)}"
         )
     return label
+
+
+def _examples(labels: tuple[Value, ...]) -> str:
+    """Return a sentence for an error, which lists the first of a column's labels."""
+    more = " and others" if len(labels) > _MOST_EXAMPLES else ""
+    return f"The column has {', '.join(map(quote_value, labels[:_MOST_EXAMPLES]))}{more}."
 
 
 def deserving_label(
@@ -95,7 +155,7 @@ def deserving_label(
         return find_label(classes, target_positive)
     advice = (
         f"To say which label of {target.name!r} it would be right to select, pass target_positive="
-        " with it"
+        f" with it. {_examples(classes)}"
     )
     if positive is not None:
         try:
@@ -129,6 +189,11 @@ def reaches(scores: np.ndarray, threshold: float, low_is_good: bool) -> Bool[np.
     is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
     if not is_number or not math.isfinite(threshold):
         raise InputError(f"threshold must be a finite number, not {threshold!r}")
+    if threshold > 1 and np.any(scores % 1) and np.all((scores >= 0) & (scores <= 1)):
+        raise InputError(
+            f"The threshold is {threshold:g}, but every score is from 0 to 1. Percentages are read"
+            f" as fractions, so write {threshold:g}% as {threshold / 100:g}."
+        )
     return compare(scores, "<=" if low_is_good else ">=", float(threshold))
 
 

@@ -36,7 +36,7 @@ def audit(
         bool, typer.Option("--low-is-good", help="Low scores select, as with a score of risk.")
     ] = False,
     target: Annotated[
-        str | None, option("True labels, for the confusion matrix, AUC and calibration.", "COL")
+        str | None, option("True labels, where known, for the confusion matrix and AUC.", "COL")
     ] = None,
     target_positive: Annotated[
         str | None, option("The true label that it would be right to select.", "LABEL")

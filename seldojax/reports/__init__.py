@@ -10,7 +10,8 @@ nothing else about the fit. Start with `schema`, which describes its keys.
 | `report_json` | The keys that come from the safety test, for any `Report`. |
 | `certificate` | The keys that record the fit: its date, its rows and its assumptions. |
 | `group_rates` | The key `comparisons`, with each group's rates on the safety rows. |
-| `performance` | The key `performance`, with the confusion matrix, AUC and calibration. |
+| `performance` | The keys `performance`, `class_counts` and `errors`, on how well it predicts. |
+| `differencing` | Choosing the groups of those keys, so that no subtraction singles anyone out. |
 | `summary` | `Summary`, which prints a fit and joins those three parts into the certificate. |
 | `model_facts` | The sentences and figures that the summary and the page share. |
 | `small_groups` | Removing the figures that could single a person out. |

@@ -1,6 +1,7 @@
 """This module describes the keys of an audit, as `seldojax audit --json` prints it.
 
-With units, every count but the audit's own `rows` is of units. A count from 1 to 10 is null.
+With units, every count but the audit's own `rows` is of units. A group's number of rows is null
+if it is from 1 to 10, and so is a number of unknown, withheld or labelled rows.
 """
 
 from typing import Literal, NotRequired, TypeAlias, TypedDict
@@ -73,6 +74,27 @@ class AuditTable(TypedDict):
     unknown_rows: int | None
 
 
+class LabelledCount(TypedDict):
+    """A `LabelledCount` counts some rows that are not withheld, and those that have a label."""
+
+    rows: int
+    labelled: int | None
+
+
+class LabelCounts(TypedDict):
+    """`LabelCounts` says which rows have a true label.
+
+    Attributes:
+        selected, not_selected: the counts on each side of the decision. If only 1 to 10 rows of a
+            side have a label, they are left out of the performance.
+        depend_on_decision: whether the two sides' shares with a label differ significantly.
+    """
+
+    selected: LabelledCount
+    not_selected: LabelledCount
+    depend_on_decision: bool
+
+
 class AuditJson(TypedDict):
     """An `AuditJson` holds all that an audit's page says.
 
@@ -83,9 +105,10 @@ class AuditJson(TypedDict):
         rows, units: how many the table has. `units` is None if every row is independent.
         withheld_rows: the number of rows that are in no rate, because too few share their groups.
         tables: one for each column of groups, and then one for each intersection.
-        notes: sentences on how the groups were read.
+        notes: sentences on how the columns were read.
         date, version: the day of the audit in UTC, and the release of seldojax.
-        performance: how well the predictions match the target, if there is one.
+        labels: how many rows have a label, if there is a target.
+        performance: how well the predictions of those rows match the target.
     """
 
     verdict: Verdict
@@ -101,4 +124,5 @@ class AuditJson(TypedDict):
     notes: list[str]
     date: str
     version: str
+    labels: NotRequired[LabelCounts]
     performance: NotRequired[PerformanceJson]

@@ -33,14 +33,22 @@ class Audit:
     def __repr__(self) -> str:
         """Return the verdict, and each table of groups."""
         figures = self._figures
-        opening = [audit_wording.verdict_in_words(figures), *audit_wording.on_method(figures)]
+        opening = [
+            audit_wording.verdict_in_words(figures),
+            *audit_wording.on_lowest_ratio(figures),
+            *audit_wording.on_method(figures),
+        ]
         parts = [_paragraph(" ".join(opening))]
         parts.extend("\n".join(_lines_of_table(table)) for table in figures["tables"])
-        parts.extend(map(_paragraph, audit_wording.on_omissions(figures)))
+        parts.extend(map(_paragraph, [*audit_wording.on_omissions(figures), *figures["notes"]]))
         if "performance" in figures:
             auc = figures["performance"]["overall"]["auc"]
             on_auc = "" if auc is None else f"The AUC is {number(auc)}. "
-            parts.append(f"{on_auc}The page and the JSON compare the predictions with the target.")
+            sentences = [f"{on_auc}The page and the JSON compare the predictions with the target."]
+            sentences.extend(audit_wording.on_labels(figures["labels"]))
+            parts.append(_paragraph(" ".join(sentences)))
+            if figures["labels"]["depend_on_decision"]:
+                parts.append(_paragraph(f"Warning: {audit_wording.SELECTIVE_LABELS}"))
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:

@@ -1,7 +1,9 @@
-"""This module measures how well decisions and scores match a target, overall and by group.
+"""This module measures how well predictions match a target, overall and by group.
 
-An audit and a model's certificate share these figures, which `schema.PerformanceJson` describes.
-They describe the rows, and promise nothing. With P positive rows and N negative ones,
+An audit and a model's certificate share the figures that `schema.PerformanceJson` describes. A
+regressor has `ErrorsJson` in their place, and a classifier with no positive label has
+`ClassCountsJson`. They describe the rows, and promise nothing. With P positive rows and N negative
+ones,
 
     AUC = (the sum of the positive rows' ranks - P (P + 1) / 2) / (P N),
 
@@ -10,18 +12,27 @@ equal size. It is the mean over rows of the distance between a bin's mean probab
 of positive rows.
 """
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple, Self, TypeAlias
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
-from seldojax.algorithm.results.withholding import is_small
+from seldojax.constraints.reading import finite
 from seldojax.data.quoting import Value
-from seldojax.reports.schema import CalibrationBin, GroupPerformance, PerformanceJson
+from seldojax.reports.differencing import Kinds, Rows, groups_to_show, has_few, safe_to_add
+from seldojax.reports.schema import (
+    CalibrationBin,
+    ClassCountsJson,
+    ErrorsJson,
+    GroupCounts,
+    GroupErrors,
+    GroupPerformance,
+    PerformanceJson,
+)
 
-# This lists some groups that are compared, each with its name and the positions of its rows.
-GroupSet: TypeAlias = Sequence[tuple[str, Int[np.ndarray, " rows"]]]
+# This stands in place of a group's name in the overall figures.
+ALL_ROWS = "all rows"
 
 # Ten bins are customary. Their least size is a judgement, since smaller ones show mostly noise.
 _MOST_BINS = 10
@@ -54,82 +65,122 @@ class Judged(NamedTuple):
         )
 
     @property
-    def has_small_margin(self) -> bool:
-        """Return whether a row or a column of the confusion matrix adds up to only a few."""
-        margins = [self.positive, ~self.positive, self.selected, 1 - self.selected]
-        return bool(is_small([margin.sum() for margin in margins]).any())
+    def kinds(self) -> Kinds:
+        """Mark the rows in each row and in each column of the confusion matrix."""
+        return np.array([self.positive, ~self.positive, self.selected, 1 - self.selected], float)
 
 
 def performance_as_json(
     judged: Judged,
-    group_sets: Sequence[GroupSet],
+    groups: Mapping[str, Rows],
     *,
     target: str,
     positive: Value,
-    withheld_groups: Collection[str] = (),
-    withhold_overall: bool = False,
+    withheld: Collection[str] = (),
 ) -> PerformanceJson:
     """Return the figures of all the rows and of each group, without those of a few people.
 
     Args:
         judged: the rows.
-        group_sets: the groups.
+        groups: the positions of each group's rows, by its name.
         target, positive: the name of the true labels' column, and its positive label.
-        withheld_groups: the names of groups that must be withheld for some other reason.
-        withhold_overall: whether the figures of all the rows must be too.
+        withheld: the groups that must be withheld for some other reason, and perhaps `ALL_ROWS`.
     """
-    groups: dict[str, GroupPerformance] = {}
-    hidden = set(withheld_groups)
-    for group_set in group_sets:
-        hidden |= _groups_to_withhold(judged, group_set, hidden)
-    for group_set in group_sets:
-        for name, rows in group_set:
-            groups[name] = _figures(name, judged.take(rows), withheld=name in hidden)
-    withhold_overall = withhold_overall or judged.has_small_margin
+    shown = _rows_to_show(judged.kinds, groups, withheld)
+    overall, *others = (
+        _figures(name, None if rows is None else judged.take(rows)) for name, rows in shown.items()
+    )
+    shown_rows = [rows for rows in shown.values() if rows is not None]
     return {
         "target": target,
         "positive": positive,
-        "overall": _figures("all rows", judged, withheld=withhold_overall),
-        "groups": list(groups.values()),
-        "calibration": [] if withhold_overall else _calibration(judged),
+        "overall": overall,
+        "groups": others,
+        "calibration": [] if overall["confusion"] is None else _calibration(judged, shown_rows),
     }
 
 
-def exposes_the_rest(judged: Judged, shown: GroupSet) -> bool:
-    """Return whether the figures of all the rows, less these groups', would describe a few."""
-    is_outside = np.ones(len(judged.positive), bool)
-    for _, rows in shown:
-        is_outside[rows] = False
-    return judged.take(is_outside).has_small_margin
+def class_counts_as_json(
+    truth: Float[np.ndarray, "classes rows"],
+    decided: Float[np.ndarray, "classes rows"],
+    groups: Mapping[str, Rows],
+    *,
+    labels: Sequence[Value],
+    withheld: Collection[str],
+) -> ClassCountsJson:
+    """Return the confusion matrices of any number of classes, without those of a few people.
+
+    `truth` marks each row's class, and `decided` gives its chance of being given each class. The
+    other arguments are as in `performance_as_json`.
+    """
+    entries: list[GroupCounts] = []
+    for name, rows in _rows_to_show(np.concatenate([truth, decided]), groups, withheld).items():
+        matrix = None
+        if rows is not None:
+            matrix = np.rint(truth[:, rows] @ decided[:, rows].T).astype(int).tolist()
+        entries.append({"name": name, "confusion": matrix})
+    return {"labels": list(labels), "overall": entries[0], "groups": entries[1:]}
 
 
-def _groups_to_withhold(judged: Judged, group_set: GroupSet, hidden: Collection[str]) -> set[str]:
-    """Name the groups with a small margin, and the smallest others until the rest has none."""
-    shown = [
-        (name, rows)
-        for name, rows in group_set
-        if name not in hidden and not judged.take(rows).has_small_margin
-    ]
-    shown.sort(key=lambda group: -len(group[1]))
-    while shown and exposes_the_rest(judged, shown):
-        shown.pop()
-    return {name for name, _ in group_set} - {name for name, _ in shown}
+def errors_as_json(
+    truth: Float[np.ndarray, " rows"],
+    predicted: Float[np.ndarray, " rows"],
+    groups: Mapping[str, Rows],
+    *,
+    withheld: Collection[str],
+) -> ErrorsJson:
+    """Return a regressor's figures. `groups` and `withheld` are as in `performance_as_json`."""
+    shown = _rows_to_show(np.ones((1, len(truth))), groups, withheld)
+    overall, *others = (_errors(name, rows, truth, predicted) for name, rows in shown.items())
+    return {"overall": overall, "groups": others}
 
 
-def _figures(name: str, judged: Judged, *, withheld: bool) -> GroupPerformance:
+def _rows_to_show(
+    kinds: Kinds, groups: Mapping[str, Rows], withheld: Collection[str]
+) -> dict[str, Rows | None]:
+    """Return all the rows and then each group's, with None for those that must be withheld."""
+    shown = groups_to_show(kinds, groups, withheld)
+    is_shown = ALL_ROWS not in withheld and not has_few(kinds)
+    overall = np.arange(kinds.shape[1]) if is_shown else None
+    of_groups = {name: rows if name in shown else None for name, rows in groups.items()}
+    return {ALL_ROWS: overall, **of_groups}
+
+
+@np.errstate(all="ignore")
+def _errors(name: str, rows: Rows | None, truth: np.ndarray, predicted: np.ndarray) -> GroupErrors:
+    """Return a regressor's figures for some rows, or nulls if they are withheld."""
+    figures: GroupErrors = {
+        "name": name,
+        "withheld": rows is None,
+        "mean_target": None,
+        "mean_prediction": None,
+        "root_mean_squared_error": None,
+        "r_squared": None,
+    }
+    if rows is not None and len(rows):
+        squared_error = np.mean((predicted[rows] - truth[rows]) ** 2)
+        figures["mean_target"] = finite(_rounded(truth[rows].mean()))
+        figures["mean_prediction"] = finite(_rounded(predicted[rows].mean()))
+        figures["root_mean_squared_error"] = finite(_rounded(np.sqrt(squared_error)))
+        if np.ptp(truth[rows]) > 0:
+            figures["r_squared"] = finite(_rounded(1 - squared_error / truth[rows].var()))
+    return figures
+
+
+def _figures(name: str, judged: Judged | None) -> GroupPerformance:
     """Return the figures of some rows, or nulls if they are withheld."""
     figures: GroupPerformance = {
         "name": name,
-        "withheld": withheld,
+        "withheld": judged is None,
         "confusion": None,
         "auc": None,
         "positive_share": None,
         "mean_probability": None,
         "calibration_error": None,
     }
-    positive = judged.positive
-    if withheld or not len(positive):
+    if judged is None or not len(judged.positive):
         return figures
+    positive = judged.positive
     figures["confusion"] = {
         "true_positives": _count(judged.selected[positive]),
         "false_positives": _count(judged.selected[~positive]),
@@ -178,18 +229,21 @@ def _bin_edges(scores: np.ndarray) -> list[float]:
     return edges
 
 
-def _calibration(judged: Judged) -> list[CalibrationBin]:
-    """Return each bin's share of positive rows, from the lowest scores to the highest."""
+def _calibration(judged: Judged, shown: Sequence[Rows]) -> list[CalibrationBin]:
+    """Return each bin's share of positive rows, from the lowest scores to the highest.
+
+    `shown` holds the rows of each confusion matrix that is shown.
+    """
     scores = judged.scores
     if scores is None:
         return []
-    # If the rows above an edge were nearly the selected ones, the bins less the confusion matrix
-    # would give the labels of the few that differ.
-    edges = [
-        edge
-        for edge in _bin_edges(scores)
-        if not is_small(np.abs((scores >= edge) - judged.selected).sum())
-    ]
+    # A matrix counts the positive rows on each side of the decision. If the rows above an edge were
+    # nearly one such side, the difference would give the labels of the few that differ.
+    is_selected = judged.selected >= 0.5
+    sides = [rows[is_selected[rows] == side] for rows in shown for side in (True, False)]
+    wanted = _bin_edges(scores)
+    above = [np.flatnonzero(scores >= edge) for edge in wanted]
+    edges = [wanted[place] for place in safe_to_add(np.ones((1, len(scores))), sides, above)]
     bins = np.searchsorted(edges, scores, side="right")
     entries: list[CalibrationBin] = []
     for index in range(len(edges) + 1):

@@ -12,6 +12,8 @@ release's files, and is read with `get`. A figure is null if it is withheld or n
           groups       a GroupJson for each group, with its rates
       Quality          the best constant, and how good the decisions are
         performance    the confusion matrix, AUC and calibration, overall and by group
+        class_counts   in its place, the confusion matrices if no label is positive
+        errors         in its place, a regressor's errors
 """
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
@@ -265,6 +267,54 @@ class PerformanceJson(TypedDict):
     calibration: list[CalibrationBin]
 
 
+class GroupCounts(TypedDict):
+    """`GroupCounts` holds one group's confusion matrix, which is null if it is withheld.
+
+    The matrix has a row for each true class, and a column for each decision.
+    """
+
+    name: str
+    confusion: list[list[int]] | None
+
+
+class ClassCountsJson(TypedDict):
+    """A `ClassCountsJson` holds the confusion matrices of a classifier with no positive label.
+
+    Attributes:
+        labels: the classes, in the order of each matrix.
+        overall, groups: the matrices of all the rows, and of each group.
+    """
+
+    labels: list[Value]
+    overall: GroupCounts
+    groups: list[GroupCounts]
+
+
+class GroupErrors(TypedDict):
+    """`GroupErrors` says how well a regressor predicts one group. Every row has the same weight.
+
+    Attributes:
+        name: the group in words.
+        withheld: whether all its figures are withheld.
+        mean_target, mean_prediction, root_mean_squared_error: these are in the target's units.
+        r_squared: 1 less the mean squared error over the variance of the group's target.
+    """
+
+    name: str
+    withheld: bool
+    mean_target: float | None
+    mean_prediction: float | None
+    root_mean_squared_error: float | None
+    r_squared: float | None
+
+
+class ErrorsJson(TypedDict):
+    """An `ErrorsJson` holds a regressor's figures for all the rows, and for each group."""
+
+    overall: GroupErrors
+    groups: list[GroupErrors]
+
+
 class Quality(TypedDict, total=False):
     """A `Quality` helps to judge a model's score. Releases before 0.3.0 recorded none of it.
 
@@ -277,6 +327,8 @@ class Quality(TypedDict, total=False):
         decisions: for a classifier, each model's figures.
         never_predicted: for a classifier, the labels that the model gave to no safety row.
         performance: for a classifier with a positive label, how well it predicts each group.
+        class_counts: the same for any other classifier, unless it has over 10 classes.
+        errors: the same for a regressor.
         blanks: the share of the safety rows that are blank, for each feature that has any.
     """
 
@@ -287,6 +339,8 @@ class Quality(TypedDict, total=False):
     decisions: dict[ScoredKey, DecisionsJson]
     never_predicted: list[Value]
     performance: PerformanceJson
+    class_counts: ClassCountsJson
+    errors: ErrorsJson
     blanks: dict[str, float | None]
 
 

@@ -1,17 +1,27 @@
-"""This module gathers a fit's confusion matrices, AUC and calibration, and its features' blanks."""
+"""This module gathers how well a fit predicts each group, and its features' blanks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from seldojax.algorithm.results.withholding import is_small
 from seldojax.data.split import Split
+from seldojax.reports.differencing import Kinds, Rows, has_few
 from seldojax.reports.group_rates import rows_of_groups
-from seldojax.reports.performance import Judged, exposes_the_rest, performance_as_json
-from seldojax.reports.schema import GroupComparison, PerformanceJson, Quality
+from seldojax.reports.performance import (
+    ALL_ROWS,
+    Judged,
+    class_counts_as_json,
+    errors_as_json,
+    performance_as_json,
+)
+from seldojax.reports.schema import GroupComparison, Quality
 from seldojax.tables.features.arrays import holds_arrays
 from seldojax.tables.labelled_rows import LabelledRows
 from seldojax.tables.task import TableTask
+
+# A confusion matrix with more classes than this does not fit across a page.
+_MOST_CLASSES = 10
 
 
 def performance_of_fit(
@@ -21,8 +31,8 @@ def performance_of_fit(
     probabilities: np.ndarray | None,
     comparisons: Sequence[GroupComparison],
     quality: Quality,
-) -> PerformanceJson | None:
-    """Return a classifier's figures, or None if it has no positive label or no finite outcomes.
+) -> Quality:
+    """Return the key of a certificate that says how well the model predicts each group, if any.
 
     Args:
         task: what was asked for.
@@ -31,41 +41,68 @@ def performance_of_fit(
         comparisons, quality: the certificate's other figures. What they withhold stays withheld.
     """
     output = task.output
-    if output.classes is None or task.positive is None or not np.isfinite(outcomes).all():
-        return None
-    position = output.classes.index(output.positive)
-    scores = None
-    if probabilities is not None and np.isfinite(probabilities).all():
-        scores = probabilities[:, position]
-    judged = Judged(rows.truth == position, rows.chances(outcomes)[position], scores, True)
-    columns = rows.data
+    if not np.isfinite(outcomes).all():
+        return {}
+    counted: Rows | slice = slice(None)
     if rows.units is not None:
         # As in the groups' rates, a unit's first row stands for it.
-        _, first_rows = np.unique(rows.units, return_index=True)
-        judged = judged.take(first_rows)
-        columns = {name: column[first_rows] for name, column in columns.items()}
+        _, counted = np.unique(rows.units, return_index=True)
+    columns = {name: column[counted] for name, column in rows.data.items()}
+    truth = rows.truth[counted]
+    outcomes = outcomes[counted]
 
     group_sets = rows_of_groups(output, task.constraints, columns)
+    groups = {name: members for group_set in group_sets for name, members in group_set}
     withheld = {
         name
         for group_set, comparison in zip(group_sets, comparisons, strict=True)
         for (name, _), group in zip(group_set, comparison["groups"], strict=True)
         if group["withheld"]
     }
-    # The groups' rates are shown elsewhere, and could be subtracted from the overall matrix.
-    would_expose = any(
-        exposes_the_rest(judged, [group for group in group_set if group[0] not in withheld])
-        for group_set in group_sets
+    if output.classes is None:
+        if _exposes_the_rest(np.ones((1, len(truth))), group_sets, withheld):
+            withheld.add(ALL_ROWS)
+        return {"errors": errors_as_json(truth, outcomes, groups, withheld=withheld)}
+
+    if any(each["withheld"] for each in quality["decisions"]["certified"]["classes"]):
+        withheld.add(ALL_ROWS)
+    if task.positive is None:
+        if len(output.classes) > _MOST_CLASSES:
+            return {}
+        actual = rows.chances(truth)
+        decided = rows.chances(outcomes)
+        if _exposes_the_rest(np.concatenate([actual, decided]), group_sets, withheld):
+            withheld.add(ALL_ROWS)
+        counts = class_counts_as_json(
+            actual, decided, groups, labels=task.labels, withheld=withheld
+        )
+        return {"class_counts": counts}
+
+    position = output.classes.index(output.positive)
+    scores = None
+    if probabilities is not None and np.isfinite(probabilities).all():
+        scores = probabilities[counted, position]
+    judged = Judged(truth == position, rows.chances(outcomes)[position], scores, True)
+    if _exposes_the_rest(judged.kinds, group_sets, withheld):
+        withheld.add(ALL_ROWS)
+    performance = performance_as_json(
+        judged, groups, target=output.target, positive=task.positive, withheld=withheld
     )
-    classes = quality["decisions"]["certified"]["classes"]
-    return performance_as_json(
-        judged,
-        group_sets,
-        target=output.target,
-        positive=task.positive,
-        withheld_groups=withheld,
-        withhold_overall=would_expose or any(each["withheld"] for each in classes),
-    )
+    return {"performance": performance}
+
+
+def _exposes_the_rest(
+    kinds: Kinds, group_sets: Sequence[Sequence[tuple[str, Rows]]], withheld: Collection[str]
+) -> bool:
+    """Return whether the overall figures, less the rates shown elsewhere, would describe a few."""
+    for group_set in group_sets:
+        is_outside = np.ones(kinds.shape[1], bool)
+        for name, members in group_set:
+            if name not in withheld:
+                is_outside[members] = False
+        if has_few(kinds[:, is_outside]):
+            return True
+    return False
 
 
 def shares_of_blanks(

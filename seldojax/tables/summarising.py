@@ -82,11 +82,9 @@ def summarise_fit(
     scored: dict[ScoredKey, np.ndarray] = {"certified": labelled[0], "unconstrained": labelled[1]}
     quality = quality_of_fit(task, safety, scored, outcomes)
     quality["blanks"] = shares_of_blanks(task, safety.split, read_columns)
-    performance = performance_of_fit(
+    quality |= performance_of_fit(
         task, safety.labelled, labelled[0], probabilities, comparisons, quality
     )
-    if performance is not None:
-        quality["performance"] = performance
     return Summary(
         result=result,
         model=str(task.learner),

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from applicants import TABLE, applicants, column, figures
 from commands import seldojax
 from pages import HOSTILE, Page
 from scipy import stats
@@ -14,30 +15,6 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import seldojax as sj
-
-
-def applicants(rows=3000, seed=0):
-    """Draw applicants whose scores are calibrated, and are lower for women."""
-    rng = np.random.default_rng(seed)
-    sex = rng.choice(["F", "M"], rows)
-    race = rng.choice(["a", "b", "c"], rows, p=[0.6, 0.3, 0.1])
-    score = stats.norm.cdf(rng.normal(size=rows) - 0.6 * (sex == "F"))
-    table = pd.DataFrame({"sex": sex, "race": race, "score": score})
-    table["hired"] = np.where(score >= 0.5, "hire", "reject")
-    table["good"] = np.where(rng.random(rows) < score, "yes", "no")
-    return table
-
-
-TABLE = applicants()
-
-
-def figures(table=TABLE, **options):
-    defaults = {"prediction": "score", "by": ["sex", "race"]}
-    return sj.audit(table, **defaults | options).as_json()
-
-
-def column(table, key):
-    return [group[key] for group in table["groups"]]
 
 
 def test_rates_are_those_of_pandas_and_intervals_follow_from_scipys():
@@ -70,10 +47,11 @@ def test_rates_are_those_of_pandas_and_intervals_follow_from_scipys():
     ],
 )
 def test_rates_and_ratios_are_fairlearns_on_public_data(file, by, prediction, positive):
-    metrics = pytest.importorskip("fairlearn.metrics")
     path = Path(os.environ.get("SELDOJAX_DATA", "."), file)
     if not path.exists():
         pytest.skip("SELDOJAX_DATA does not hold the file")
+    from fairlearn import metrics
+
     data = pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
     selected = data[prediction] == positive
     for table in figures(data, prediction=prediction, by=by, positive=positive)["tables"]:
@@ -96,6 +74,37 @@ def test_scores_select_strictly_beyond_the_median(steps):
     low = figures(table.assign(score=-table["score"]), low_is_good=True, unit=False)
     assert low["tables"] == high["tables"]
     assert low["rule"]["score"] == pytest.approx(-table["score"].median(), rel=0.01)
+
+
+# This is the worked example of selection rates in 6 RCNY 5-301(b). Its tables do not add up to each
+# other, so each is audited alone.
+@pytest.mark.parametrize(
+    ("applied", "selected", "ratios", "decimals"),
+    [
+        ([1390, 1181], [667, 555], [1, 0.979], 3),
+        (
+            [408, 797, 390, 119, 616, 41, 213],
+            [204, 412, 170, 52, 302, 18, 96],
+            [0.97, 1, 0.84, 0.85, 0.95, 0.85, 0.87],
+            2,
+        ),
+        (
+            [205, 412, 226, 87, 321, 24, 115, 190, 385, 164, 32, 295, 17, 98],
+            [90, 215, 95, 37, 167, 11, 52, 82, 197, 75, 15, 135, 7, 44],
+            [
+                *[0.841, 1, 0.806, 0.815, 0.997, 0.878, 0.866],
+                *[0.827, 0.981, 0.876, 0.898, 0.877, 0.789, 0.86],
+            ],
+            3,
+        ),
+    ],
+    ids=["sex", "race", "both"],
+)
+def test_the_ratios_are_those_of_new_york_citys_example(applied, selected, ratios, decimals):
+    groups = np.repeat(np.arange(len(applied)), applied)
+    chosen = np.concatenate([np.arange(n) < k for n, k in zip(applied, selected, strict=True)])
+    (table,) = figures({"g": groups, "d": chosen}, prediction="d", by="g", unit=False)["tables"]
+    assert column(table, "impact_ratio") == pytest.approx(ratios, abs=0.5 / 10**decimals)
 
 
 def test_unknown_groups_are_counted_and_small_ones_are_listed():
@@ -208,7 +217,6 @@ def test_people_who_repeat_count_once():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"prediction": "hired"}, "which decision"),
         ({"prediction": "hired", "positive": "hir"}, "Did you mean 'hire'"),
         ({"prediction": "hired", "threshold": 0.5}, "Scores must be numbers"),
         ({"prediction": "hired", "positive": "hire", "target": "good"}, "target_positive="),
@@ -222,6 +230,9 @@ def test_people_who_repeat_count_once():
         ({"prediction": "good", "by": "score"}, "3,000 groups"),
         ({"min_share": 2}, "below 1"),
         ({"delta": 0}, "positive"),
+        ({"prediction": "hired"}, 'which decision .* has "hire", "reject"'),
+        ({"threshold": 50}, "write 50% as 0.5"),
+        ({"table": TABLE.assign(good=None), "target": "good"}, "no label in any row"),
         ({"table": TABLE[:5]}, "too few rows"),
         ({"table": TABLE[:15]}, "every figure would be withheld"),
         ({"table": TABLE.assign(score=TABLE["score"].shift())}, "no value"),
@@ -255,6 +266,8 @@ def test_the_command_writes_a_page_and_the_same_json(tmp_path):
     assert ended.status == 0
     assert ratio in page.text
     assert ratio in ended.out
+    lowest = min(column(printed["tables"][2], "impact_ratio"))
+    assert f"The lowest broken ratio is {lowest:.3f}, for sex: F, race: " in page.text
     assert "\N{RIGHT-TO-LEFT OVERRIDE}" not in ended.out
 
 

@@ -1,15 +1,20 @@
-"""These tests check a fitted model's confusion matrices, AUC, calibration and blanks."""
+"""These tests check a fitted model's confusion matrices, AUC, calibration, errors and blanks."""
 
 import numpy as np
 import pytest
 from pages import Page
-from people import LABEL, PARITY, SEX, X, classify
-from sklearn.metrics import confusion_matrix, roc_auc_score
+from people import AMOUNT, LABEL, PARITY, SEX, X, classify, regress
+from sklearn.metrics import confusion_matrix, r2_score, roc_auc_score, root_mean_squared_error
 
 import seldojax as sj
 from seldojax.estimators import SeldonianClassifier
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
+
+
+def parts_of(model):
+    rows = model.safety_rows_
+    return [rows, rows[SEX[rows] == "F"], rows[SEX[rows] == "M"]]
 
 
 def test_the_figures_are_those_of_scikit_learn(tmp_path):
@@ -19,7 +24,7 @@ def test_the_figures_are_those_of_scikit_learn(tmp_path):
     rows = model.safety_rows_
     certificate = model.model_.certificate
     performance = certificate["performance"]
-    parts = [rows, rows[SEX[rows] == "F"], rows[SEX[rows] == "M"]]
+    parts = parts_of(model)
     for group, part in zip([performance["overall"], *performance["groups"]], parts, strict=True):
         (tn, fp), (fn, tp) = confusion_matrix(LABEL[part], model.predict(x.iloc[part]))
         assert list(group["confusion"].values()) == [tp, fp, fn, tn]
@@ -34,6 +39,51 @@ def test_the_figures_are_those_of_scikit_learn(tmp_path):
     text = Page(tmp_path / "page.html").text
     assert f"all rows{performance['overall']['auc']:.3g}" in text
     assert f"debtwithheldregion{share:.1%}" in text
+
+
+def test_a_regressors_figures_are_those_of_scikit_learn(tmp_path):
+    model = regress()
+    errors = model.model_.certificate["errors"]
+    for group, part in zip([errors["overall"], *errors["groups"]], parts_of(model), strict=True):
+        truth = AMOUNT[part]
+        predicted = model.predict(X.iloc[part])
+        expected = {
+            "mean_target": truth.mean(),
+            "mean_prediction": predicted.mean(),
+            "root_mean_squared_error": root_mean_squared_error(truth, predicted),
+            "r_squared": r2_score(truth, predicted),
+        }
+        assert {key: group[key] for key in expected} == pytest.approx(expected, abs=1e-4)
+    sj.write_report(model, tmp_path / "page.html")
+    assert f"sex: M{group['mean_target']:.3g}" in Page(tmp_path / "page.html").text
+
+
+@pytest.mark.slow
+def test_three_classes_have_scikit_learns_confusion_matrices(tmp_path):
+    grades = np.array(["low", "middle", "high"])[np.digitize(AMOUNT, [-1, 1])]
+    model = classify(y=grades, constraint="ACC | [sex == 'F'] >= 0.4")
+    counts = model.model_.certificate["class_counts"]
+    for group, part in zip([counts["overall"], *counts["groups"]], parts_of(model), strict=True):
+        matrix = confusion_matrix(
+            grades[part], model.predict(X.iloc[part]), labels=counts["labels"]
+        )
+        assert group["confusion"] == matrix.tolist()
+    model.save(tmp_path / "model.json")
+    sj.write_report(tmp_path / "model.json", tmp_path / "page.html")
+    assert "".join(f"{count:,}" for count in matrix[0]) in Page(tmp_path / "page.html").text
+
+
+@pytest.mark.slow
+def test_two_conditions_that_differ_by_a_few_rows_are_not_both_shown():
+    groups = X[[]].assign(rank=X.index)
+    limits = [f"Mean_Absolute_Error | [rank >= {least}] <= 2" for least in (2000, 2008)]
+    errors = regress(sex=groups, constraint=limits).model_.certificate["errors"]
+    assert {group["name"]: group["withheld"] for group in errors["groups"]} == {
+        "rank >= 2000": False,
+        "all but rank >= 2000": False,
+        "rank >= 2008": True,
+        "all but rank >= 2008": True,
+    }
 
 
 @pytest.mark.slow

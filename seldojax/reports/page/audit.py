@@ -31,9 +31,12 @@ def _sections(audit: AuditJson) -> Iterator[Html]:
     yield tag(
         "div",
         tag("p", audit_wording.verdict_in_words(audit)),
+        *(tag("p", sentence) for sentence in audit_wording.on_lowest_ratio(audit)),
         tag("p", " ".join(audit_wording.on_method(audit))),
         css_class="promise",
     )
+    for note in audit["notes"]:
+        yield tag("p", note)
     limit = number(audit["limit"], exactly=True)
     yield tag(
         "p",
@@ -47,7 +50,7 @@ def _sections(audit: AuditJson) -> Iterator[Html]:
     for each in audit["tables"]:
         yield from _groups(each)
     if "performance" in audit:
-        yield from performance_section(audit["performance"], "selected", "these rows")
+        yield from _performance(audit)
     yield tag("h2", "What this audit does not show")
     yield tag("ul", *(tag("li", sentence) for sentence in _LIMITS))
     facts = {
@@ -56,6 +59,16 @@ def _sections(audit: AuditJson) -> Iterator[Html]:
         "Made by": f"seldojax {audit['version']}",
     }
     yield from table_of_facts(facts)
+
+
+def _performance(audit: AuditJson) -> Iterator[Html]:
+    """Yield the section on the target, which first says which rows have a label."""
+    on_labels = " ".join(audit_wording.on_labels(audit["labels"]))
+    cautions = [tag("p", on_labels)] if on_labels else []
+    if audit["labels"]["depend_on_decision"]:
+        cautions.append(tag("p", tag("strong", "Warning:"), " ", audit_wording.SELECTIVE_LABELS))
+    rows = "the rows that have a label" if on_labels else "these rows"
+    yield from performance_section(audit["performance"], "selected", rows, cautions)
 
 
 def _groups(figures: AuditTable) -> Iterator[Html]:

@@ -6,11 +6,18 @@ from typing import NamedTuple
 
 from seldojax.algorithm.results.withholding import WITHHELD, count_in_words
 from seldojax.data.disclosure import LEAST_ROWS_TO_NAME
-from seldojax.reports.audit_schema import AuditedGroup, AuditJson, AuditTable
+from seldojax.reports.audit_schema import AuditedGroup, AuditJson, AuditTable, LabelCounts
 from seldojax.reports.page.wording import PERCENT, number, quoted
 
 # A ratio is shown in thousandths.
 _STEPS = 1000
+
+SELECTIVE_LABELS = (
+    "Whether a row has a label depends on the decision, so the labelled rows are no fair sample."
+    " Their confusion matrix, AUC and calibration do not hold for all the rows, and do not show how"
+    " many people were wrongly turned down. The selection rates and impact ratios need no label,"
+    " and are not affected."
+)
 
 
 class GroupCells(NamedTuple):
@@ -57,6 +64,20 @@ def verdict_in_words(audit: AuditJson) -> str:
     return f"Unproven: the rows do not show whether every group is selected at least {as_often}."
 
 
+def on_lowest_ratio(audit: AuditJson) -> Iterator[str]:
+    """Name the group with the lowest ratio among those that give the audit its verdict."""
+    ratios = [
+        (group["impact_ratio"], group["name"])
+        for table in audit["tables"]
+        for group in table["groups"]
+        if group["verdict"] == audit["verdict"] and group["impact_ratio"] is not None
+    ]
+    if ratios:
+        ratio, name = min(ratios)
+        which = "ratio" if audit["verdict"] == "holds" else f"{audit['verdict']} ratio"
+        yield f"The lowest {which} is {ratio:.3f}, for {name}."
+
+
 def on_method(audit: AuditJson) -> Iterator[str]:
     """Say who counts as selected, and how sure the intervals are."""
     rule = audit["rule"]
@@ -91,8 +112,23 @@ def on_table(table: AuditTable) -> Iterator[str]:
         yield f"Groups that are too small to name, and are set aside: {table['unnamed_groups']:,}."
 
 
+def on_labels(labels: LabelCounts) -> Iterator[str]:
+    """Count the labelled rows on each side of the decision, unless every row is compared."""
+    selected = labels["selected"]
+    others = labels["not_selected"]
+    if all(side["labelled"] == side["rows"] for side in (selected, others)):
+        return
+    yield (
+        f"A label is known for {count_or_few(selected['labelled'])} of the {selected['rows']:,}"
+        f" selected rows, and for {count_or_few(others['labelled'])} of the {others['rows']:,}"
+        " others."
+    )
+    if None in (selected["labelled"], others["labelled"]):
+        yield f"Labels that number under {LEAST_ROWS_TO_NAME} are left out of the comparison."
+
+
 def on_omissions(audit: AuditJson) -> Iterator[str]:
-    """Yield a paragraph on each kind of row or group that the figures leave out, and any notes."""
+    """Yield a paragraph on each kind of row or group that the figures leave out."""
     tables = audit["tables"]
     verdicts = {group["verdict"] for table in tables for group in table["groups"]}
     if "set aside" in verdicts or any(table["unnamed_groups"] for table in tables):
@@ -107,4 +143,3 @@ def on_omissions(audit: AuditJson) -> Iterator[str]:
             " one figure from another could single them out. The intervals and verdicts allow for"
             " whatever happened to them. An audit of fewer columns may withhold fewer rows."
         )
-    yield from audit["notes"]

@@ -13,7 +13,12 @@ from seldojax.reports import model_facts
 from seldojax.reports.page.constraint_notes import notes_on_rule
 from seldojax.reports.page.groups import other_measures, rates_by_group
 from seldojax.reports.page.markup import Html, document, table, tag
-from seldojax.reports.page.performance import blanks_section, performance_section
+from seldojax.reports.page.performance import (
+    blanks_section,
+    class_counts_section,
+    errors_section,
+    performance_section,
+)
 from seldojax.reports.page.shared import (
     WHAT_A_UNIT_IS,
     box_of_promise,
@@ -60,8 +65,7 @@ def _sections(certificate: Certificate) -> Iterator[Html]:
         yield from other_measures(certificate)
     if "comparisons" not in certificate:
         yield from _groups_not_recorded()
-    if "performance" in certificate:
-        yield from _performance(certificate)
+    yield from _performance(certificate)
     if "blanks" in certificate:
         yield from blanks_section(certificate["blanks"])
     yield from list_of_assumptions(certificate.get("assumptions", _DEFAULT_ASSUMPTIONS))
@@ -180,7 +184,9 @@ def _beside_a_constant(certificate: Certificate) -> Iterator[Html]:
 
 
 def _performance(certificate: Certificate) -> Iterator[Html]:
-    """Yield the section on how well the model predicts each group."""
+    """Yield the section on how well the model predicts each group, if that was recorded."""
+    if not certificate.keys() & {"performance", "class_counts", "errors"}:
+        return
     rows = "the test rows" if certificate["safety_has_labels"] else "the rows that it was fitted to"
     if certificate.get("units"):
         rows = f"one row of each unit among {rows}"
@@ -188,8 +194,13 @@ def _performance(certificate: Certificate) -> Iterator[Html]:
         rows += ", without their weights"
     if certificate["randomized"]:
         rows += ", on average over the model's draws"
-    predicted = f"predicted {quoted(certificate['positive'])}"
-    yield from performance_section(certificate["performance"], predicted, rows)
+    if "errors" in certificate:
+        yield from errors_section(certificate["errors"], rows)
+    elif "class_counts" in certificate:
+        yield from class_counts_section(certificate["class_counts"], rows)
+    else:
+        predicted = f"predicted {quoted(certificate['positive'])}"
+        yield from performance_section(certificate["performance"], predicted, rows)
 
 
 def _root(mean_squared_error: float | None) -> float | None:
