@@ -75,24 +75,23 @@ def _groups(figures: AuditTable) -> Iterator[Html]:
     """Yield the section on one column, or on one intersection of columns."""
     yield tag("h2", f"By {' and '.join(figures['by'])}: {figures['verdict']}")
     yield tag("p", " ".join(audit_wording.on_table(figures)), css_class="lead")
-    headings = ["Group", "Verdict", "Impact ratio", "Selection rate", "Selected", "Rows"]
+    headings = ["Group", "Verdict", "Impact ratio", "Selection rate", "Rows selected"]
     yield table(headings, map(_row_of_group, figures["groups"]))
 
 
 def _row_of_group(group: AuditedGroup) -> list[str]:
-    """Return a group's cells. The verdict comes first, so that a narrow screen shows it."""
+    """Return a group's cells."""
     cells = audit_wording.cells_of(group)
     rate_interval = " to ".join(number(end, PERCENT) for end in group["rate_interval"] or ())
-    selected = ""
-    if group["selected"] is not None:
-        selected = f"{group['selected']:,}"
-        if group["rated_rows"] != group["rows"]:
-            selected += f" of {group['rated_rows']:,}"
+    # The two counts share a column, since a fifth one would not fit a phone.
+    selected = "" if group["selected"] is None else f"{group['selected']:,} "
+    among = f"of {cells.rows}"
+    if group["selected"] is not None and group["rated_rows"] != group["rows"]:
+        among = f"of {group['rated_rows']:,} ({cells.rows} in all)"
     return [
         cells.name,
         tag("strong", cells.verdict) if cells.verdict == "broken" else cells.verdict,
         joined([cells.ratio, " ", tag("small", cells.interval)]),
         joined([cells.rate, " ", tag("small", rate_interval)]),
-        selected,
-        cells.rows,
+        joined([selected, tag("small", among)]),
     ]
