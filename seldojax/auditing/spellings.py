@@ -28,7 +28,10 @@ def read_as_in_a_file(column: pd.Series, kind: DeclaredKind = None) -> pd.Series
     if holds_numbers(column) or column.dtype.kind not in "OU":
         return column
     places, texts = factorize(column)
-    cells = pa.array(texts, TEXT).take(places)
+    try:
+        cells = pa.array(texts, TEXT).take(places)
+    except UnicodeEncodeError as error:
+        raise InputError(f"Column {column.name!r} has text that is not valid Unicode") from error
     parsed = Cells(str(column.name), cells, kind, in_rows).read(".")
     if parsed.problem:
         raise InputError(f"Column {column.name!r} {parsed.problem}")

@@ -233,6 +233,10 @@ def test_people_who_repeat_count_once():
         ({"prediction": "hired"}, 'which decision .* has "hire", "reject"'),
         ({"threshold": 50}, "write 50% as 0.5"),
         ({"table": TABLE.assign(good=None), "target": "good"}, "no label in any row"),
+        (
+            {"table": TABLE.assign(sex=TABLE["sex"].astype(object).replace("F", "\udcff"))},
+            "Unicode",
+        ),
         ({"table": TABLE[:5]}, "too few rows"),
         ({"table": TABLE[:15]}, "every figure would be withheld"),
         ({"table": TABLE.assign(score=TABLE["score"].shift())}, "no value"),
