@@ -41,6 +41,7 @@ _MOST_LISTED_LINES = 5
 _TOTAL = r"(?i)^(grand |sub-? ?)?(totals?|sum) ?:?$"
 _INITIALS_OF_TOTAL = "gst"
 _AVERAGE = r"(?i)^(average|mean|median) ?:?$"
+_DASHES = "[-\N{EN DASH}\N{EM DASH}]+"
 # This matches a footnote's sign, a label with a colon, or five words. A person's name has none.
 _NOTE = r"^[*#†]|: |( \S+){4}"
 
@@ -98,6 +99,7 @@ def find_table(
     repeated_headers = rows.equal_to(names, _among(rows.may_start_with(names[0][:1]), body))
     if len(repeated_headers):
         body = np.setdiff1d(body, repeated_headers)
+    dashes, body = np.split(body, [int(width > 1 and _starts_with_dashes(rows, body))])
     is_short = (rows.lengths < width)[body]
     if len(body) > 1 and is_short[-1]:
         _refuse_cut_off_row(rows, body, width)
@@ -118,6 +120,7 @@ def find_table(
             " above the header" if has_header else " above the table",
         ),
         _note_on_skipped(rows, empty[(first_row < empty) & (empty < body[-1])], "empty row"),
+        _note_on_skipped(rows, dashes, "line", " of dashes below the header"),
         _note_on_skipped(rows, repeated_headers, "repeated header"),
         _note_on_skipped(rows, footers, "line", " of totals or notes below the table"),
         _note_on_swallowed_rows(rows, width),
@@ -213,6 +216,17 @@ def _are_years_or_counter(names: list[str]) -> bool:
     numbers = np.array(names, int)
     are_years = (numbers >= 1900) & (numbers <= 2100)
     return bool(are_years.all() or (np.diff(numbers) == 1).all())
+
+
+def _starts_with_dashes(rows: FileRows, body: np.ndarray) -> bool:
+    """Return whether the first row holds only dashes, and is no row of data.
+
+    It then underlines the header, or says that the columns have no units. But in a table without
+    numbers, a dash may be a value, as the opposite of a plus sign.
+    """
+    if len(body) < 2 or not re.fullmatch(_DASHES, "".join(rows.cells(body[0]))):
+        return False
+    return any(map(is_number, rows.cells(body[1])))
 
 
 def _refuse_cut_off_row(rows: FileRows, body: np.ndarray, width: int) -> None:

@@ -49,6 +49,8 @@ def read(tmp_path):
         ("# one\nExported:,2024-01-01,me\n" + CLEAN, "2 lines above the header"),
         ("a\nb\nc\nd\ne\nf\n" + CLEAN, "6 lines above the header"),
         (CLEAN.replace("M,", "\ufeffSex,score,n\nM,"), "1 repeated header (line 3)"),
+        (CLEAN.replace("n\n", "n\n,-,-\n"), "dashes below the header (line 2)"),
+        (CLEAN.replace("n\n", "n\n---,-----,-\n"), "dashes below the header (line 2)"),
         (CLEAN + "Total,1199.75,12\n", "totals or notes below the table (line 5)"),
         (GERMAN + "TOTAL:;1199,75;\n\nSource: us;;\n* rounded\n", "3 lines of totals or notes"),
         (",sex,score,n\n0,F,1.5,3\n1,M,-2.25,4\n2,F,1200.5,5\n", "an index with no name"),
@@ -63,6 +65,10 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, content, note, qu
     assert [table.frame[name].dtype for name in ("score", "n")] == [np.float64, np.int64]
     assert isinstance(table.frame.index, pd.RangeIndex)
     assert note in " ".join(table.notes) if note else not table.notes
+
+
+def test_a_first_row_of_dashes_is_data_in_a_table_of_signs(read):
+    assert usable(read("first,second\n-,-\n+,-\n")) == {"first": ["-", "+"], "second": ["-", "-"]}
 
 
 @pytest.mark.parametrize(
