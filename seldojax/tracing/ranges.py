@@ -238,6 +238,9 @@ def obstacle_to_range(graph: Graph) -> str | None:
         if not (unbounded and if_operands_were_bounded.is_finite):
             return f"no limit is known for {node.description}"
         node_before = unbounded[0]
+        # A user who wrote `theta[0]` would not know it as `slice`, so name what uses the entry.
+        while node_before.op in _REARRANGING:
+            node_before = node_before.inputs[0]
         if node_before.op in _SOURCES:
             source = "theta" if node_before.is_theta else _SOURCES[node_before.op]
             return f"{node.description} reads {source}, and nothing after it limits the value"

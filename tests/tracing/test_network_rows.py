@@ -214,6 +214,7 @@ def test_what_mixes_rows_is_not_proved_and_is_named(layer, named):
         (lambda t, x: jnp.cumsum(x) > t, "treat each row alone: `cumsum`"),
         (lambda t, x: jnp.tan(jnp.tanh(x)) - t * 0, "no limit is known for `tan`"),
         (lambda t, x: jnp.tanh(t) + x**2, "`integer_pow` reads the data"),
+        (lambda t, x: jnp.ravel(t)[0] * jnp.tanh(x), "`mul` reads theta"),
     ],
 )
 def test_a_report_names_the_operation_that_made_it_approximate(g_hat, words):
