@@ -28,7 +28,7 @@ from seldojax.monitoring.settings import MonitorSettings, ResolvedBatch, require
 from seldojax.monitoring.state import State
 from seldojax.policies.columns import column_of_numbers, matrix_of, values_of
 from seldojax.policies.episodes import first_steps
-from seldojax.policies.logs import FoundEpisodes, LogOptions, find_episodes
+from seldojax.policies.grouping import FoundEpisodes, find_episodes
 from seldojax.policies.record import discounted_returns
 from seldojax.reports.policy_schema import PolicyCertificate
 from seldojax.reports.return_names import fixed_actions_by_name, returns_by_name
@@ -120,14 +120,15 @@ def _whole_episodes(
 ) -> FoundEpisodes:
     """Find the episodes among a batch's rows as `improve` does, but refuse an unfinished one."""
     certificate = _certificate_in(settings)
-    options = LogOptions(
+    found = find_episodes(
+        steps,
+        given,
+        rows,
         episode=settings.episode,
         terminal=certificate.get("terminal"),
         truncated=certificate.get("truncated"),
+        horizon=certificate["horizon"],
     )
-    if options["episode"] is None and options["terminal"] is None:
-        return FoundEpisodes(np.arange(rows), np.ones(rows, int))
-    found = find_episodes(steps, given, options, certificate["horizon"])
     if len(found.rows) < rows:
         raise InputError(
             f"The batch's last episode, from row {len(found.rows):,} (counting from 0), is"

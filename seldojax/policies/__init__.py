@@ -8,10 +8,11 @@ them to `algorithm.engine.run`. Start with `improving.improve_on`, which shows e
 | `improving`, `certify` | `improve`, and the test of a given policy, on a table of logs. |
 | `objective`, `padded` | `PolicyReturn`, by which `qsa` and sweeps take episodes as arrays. |
 | `logs`, `columns`, `rounding` | Reading a table of logs. |
-| `fixed_split`, `terminal`, `features`, `given` | Its split, flags, features and given policy. |
+| `grouping`, `terminal` | Finding its episodes, from identifiers or from flags. |
+| `fixed_split`, `features`, `given` | Its split, features and given policy. |
 | `returns`, `language` | What a return is, and its names in constraints. |
 | `checks` | Refusing logs that would void the promise. |
-| `learner` | The family of policies to search, learnt from the candidate episodes. |
+| `candidate_episodes`, `learner` | The episodes to learn from, and the family of policies. |
 | `spec`, `evaluator` | The problem as the engine sees it. |
 | `episodes`, `blocks` | Episodes as arrays, and the loops over their steps. |
 | `importance`, `estimates` | Importance weights, and the estimates of returns that they give. |

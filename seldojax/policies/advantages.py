@@ -14,10 +14,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from seldojax.numerics.softmax import softmax
-from seldojax.policies.episodes import Steps, times_of
+from seldojax.policies.candidate_episodes import FOLDS
+from seldojax.policies.episodes import Steps, discounted_sums, onward_discounts, times_of
 from seldojax.policies.returns import Rewards
 from seldojax.policies.reward_model import (
-    FOLDS,
     ActionValues,
     ByStep,
     ByStepAndAction,
@@ -62,7 +62,7 @@ class CandidateSteps:
         steps: the steps, whose features are the policy's inputs.
         actions: the number of actions to choose among.
         length: each episode's number of steps.
-        people: each episode's unit or, if there are no units, a number of its own.
+        people, folds: as in `CandidateEpisodes`.
         member: whether each episode is in each group.
         rewards: the reward columns, the discount and the horizon.
     """
@@ -70,7 +70,8 @@ class CandidateSteps:
     steps: Steps[np.ndarray]
     actions: int
     length: Int[np.ndarray, " episodes"]
-    people: Int[np.ndarray, " episodes"]
+    people: Int[np.ndarray, " steps"]
+    folds: Int[np.ndarray, " steps"]
     member: Bool[np.ndarray, "episodes groups"]
     rewards: Rewards
 
@@ -82,20 +83,16 @@ class CandidateSteps:
     @cached_property
     def onward(self) -> ByStep:
         """Return the discount from each step to the next, which is 0 after an episode's last."""
-        continues = np.append(self.time[1:] > 0, False)
-        return np.exp(self.rewards.log_gamma) * continues
+        return onward_discounts(self.length, self.rewards)
 
     def regression(self, penalty: float | None, most_rounds: int) -> Regression:
-        """Return a regression on these steps, with the people dealt into folds in turn."""
-        _, first, person = np.unique(self.people, return_index=True, return_inverse=True)
-        # The episodes are in random order, so the order of the people's first episodes is too.
-        folds = first.argsort().argsort()[person] % FOLDS
+        """Return a regression on these steps."""
         return Regression(
             x=self.steps.features.astype(float),
             action=self.steps.action,
             actions=self.actions,
-            people=np.repeat(person, self.length),
-            folds=np.repeat(folds, self.length),
+            people=self.people,
+            folds=self.folds,
             penalty=penalty,
             most_rounds=most_rounds,
         )
@@ -249,23 +246,6 @@ def spread(values: ByStepAndAction, probabilities: ByStepAndAction) -> float:
     centred = values - (probabilities * values).sum(axis=1, keepdims=True)
     deviation = float(np.sqrt((probabilities * centred**2).sum(axis=1).mean()))
     return deviation if deviation > _ALIKE * np.sqrt(np.mean(values**2)) else np.inf
-
-
-def discounted_sums(paid: ByStep, onward: ByStep) -> ByStep:
-    """Return the G that has G[i] = paid[i] + onward[i] G[i + 1]. The last `onward` must be 0.
-
-    Each pass doubles the number of steps that a sum covers.
-
-    >>> discounted_sums(np.array([1.0, 2.0, 4.0, 8.0]), np.array([0.5, 0.5, 0, 0])).tolist()
-    [3.0, 4.0, 4.0, 8.0]
-    """
-    sums = paid.astype(float)
-    covered = 1
-    while onward.any():
-        sums = sums + onward * np.roll(sums, -covered)
-        onward = onward * np.roll(onward, -covered)
-        covered *= 2
-    return sums
 
 
 def _with_time(x: Inputs, time: np.ndarray) -> Inputs:

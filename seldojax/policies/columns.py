@@ -1,6 +1,6 @@
 """This module reads the columns of logs that hold actions, rewards and probabilities."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +14,14 @@ from seldojax.errors import InputError
 _ACTION = "{action}"
 # A column of booleans is read as the numbers 1 and 0, but the names of columns spell them out.
 _BOOLEANS = {"true": "1", "false": "0"}
+
+# This gives the words by which a message points to a row, such as its line in a file.
+RowPlace = Callable[[int], str]
+
+
+def numbered_from_0(row: int) -> str:
+    """Return the words that point to a row of a table that came from no file."""
+    return f"row {row:,} (counting from 0)"
 
 
 def columns_by_action(table: Table, pattern: object, taken: Column) -> dict[Value, str]:

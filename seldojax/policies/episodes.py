@@ -148,6 +148,33 @@ def times_of(length: Int[np.ndarray, " episodes"]) -> Int[np.ndarray, " steps"]:
     return places_of(np.zeros_like(length), length)
 
 
+def onward_discounts(
+    length: Int[np.ndarray, " episodes"], rewards: Rewards
+) -> Float[np.ndarray, " steps"]:
+    """Return the discount from each step to the next, which is 0 after an episode's last."""
+    continues = np.append(times_of(length)[1:] > 0, False)
+    return np.exp(rewards.log_gamma) * continues
+
+
+def discounted_sums(
+    paid: Float[np.ndarray, " steps"], onward: Float[np.ndarray, " steps"]
+) -> Float[np.ndarray, " steps"]:
+    """Return the G that has G[i] = paid[i] + onward[i] G[i + 1]. The last `onward` must be 0.
+
+    Each pass doubles the number of steps that a sum covers.
+
+    >>> discounted_sums(np.array([1.0, 2.0, 4.0, 8.0]), np.array([0.5, 0.5, 0, 0])).tolist()
+    [3.0, 4.0, 4.0, 8.0]
+    """
+    sums = paid.astype(float)
+    covered = 1
+    while onward.any():
+        sums = sums + onward * np.roll(sums, -covered)
+        onward = onward * np.roll(onward, -covered)
+        covered *= 2
+    return sums
+
+
 def most_probability(steps: Steps[np.ndarray], actions: int) -> Float[np.ndarray, " steps"]:
     """Return the most that the probability of each logged action can have been.
 

@@ -1,4 +1,4 @@
-"""This module checks the columns that a policy sees, which may have blanks, dates and text."""
+"""This module reads the columns that a policy sees, which may have blanks, dates and text."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from seldojax.data.table import find_name
 from seldojax.policies.logs import Logs, refuse_outcomes
 from seldojax.tables.features.choice import holds_dates
 from seldojax.tables.features.columns import as_days, factorize, in_rows
-from seldojax.tables.features.encoder import require_features
+from seldojax.tables.features.encoder import Encoder, require_features
 
 
 def feature_names(logs: Logs, features: Sequence[str]) -> list[str]:
@@ -20,6 +20,12 @@ def feature_names(logs: Logs, features: Sequence[str]) -> list[str]:
     refuse_outcomes(names, logs.outcomes, role="feature")
     require_features(frame[names].reset_index(drop=True))
     return names
+
+
+def notes_on_encoding(encoder: Encoder) -> list[str]:
+    """Return sentences for the report on the columns that are left out or encoded unusually."""
+    left_out = [f"Column {name!r} is left out: {why}." for name, why in encoder.left_out.items()]
+    return [*left_out, *encoder.notes]
 
 
 def read_feature(logs: Logs, name: str) -> Column:

@@ -21,11 +21,12 @@ from seldojax.data.table import Table
 from seldojax.errors import InputError
 from seldojax.models import Network
 from seldojax.policies.checks.requirements import check_logs
+from seldojax.policies.columns import RowPlace
 from seldojax.policies.continuous.checks import check_continuous_logs
 from seldojax.policies.continuous.improving import improve_continuous
-from seldojax.policies.features import feature_names
+from seldojax.policies.features import feature_names, notes_on_encoding
 from seldojax.policies.learner import PolicyLearner
-from seldojax.policies.logs import LogOptions, Logs, RowPlace, read_logs
+from seldojax.policies.logs import LogOptions, Logs, read_logs
 from seldojax.policies.policy import Policy
 from seldojax.policies.preparation import prepare_search, safety_share_needed
 from seldojax.policies.record import record_of_run
@@ -228,8 +229,7 @@ def improve_on(
     prepared = prepare(split, learner)
     plan = prepared.plan
     encoder = prepared.encoder
-    left_out = [f"Column {name!r} is left out: {why}." for name, why in encoder.left_out.items()]
-    notes = [*left_out, *encoder.notes]
+    notes = notes_on_encoding(encoder)
     result = run(jax.random.key(seed), prepared.evaluator, split, plan.start, plan.search, notes)
 
     layers, trees = plan.stored(result.unsafe_candidate)

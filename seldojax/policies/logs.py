@@ -1,11 +1,10 @@
 """This module reads a table that has a row for each logged step.
 
-It checks each cell, and the arguments that describe the table. The statistical checks, which ask
-whether the logs as a whole can be believed, are in `checks`.
+It checks each cell, and the arguments that describe the table. `grouping` finds the episodes. The
+statistical checks, which ask whether the logs as a whole can be believed, are in `checks`.
 """
 
-import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypedDict, Unpack
@@ -25,14 +24,21 @@ from seldojax.data.quoting import Value, quote_name, quote_value
 from seldojax.data.split import Units
 from seldojax.data.table import Table, find_name
 from seldojax.errors import InputError
-from seldojax.policies.columns import column_of_numbers, columns_by_action, matrix_of, values_of
+from seldojax.policies.columns import (
+    RowPlace,
+    column_of_numbers,
+    columns_by_action,
+    matrix_of,
+    numbered_from_0,
+    values_of,
+)
 from seldojax.policies.continuous.reading import ContinuousActions, read_continuous
 from seldojax.policies.episodes import Episodes, Steps, first_steps, members, step_faults
 from seldojax.policies.fixed_split import FIXED_SPLIT_ASSUMPTION, read_fixed_split
+from seldojax.policies.grouping import find_episodes
 from seldojax.policies.language import read_returns
 from seldojax.policies.returns import Group, Rewards, measures_in, return_of
 from seldojax.policies.rounding import describe_rounding, rounding_errors
-from seldojax.policies.terminal import read_flagged_episodes
 
 # Every action is scored at every step. A column with more values is probably not one of actions.
 # The limit is a judgement.
@@ -43,12 +49,6 @@ _UNIFORM_TOLERANCE = 0.02
 _SAME_PROBABILITY = 1e-6
 # A message about a row shows at most this many of its probabilities.
 _MOST_PROBABILITIES_SHOWN = 12
-# A column with such a name is taken to give the order of an episode's steps.
-_TIME = re.compile(r"(?i)t|(time|date)[ _]?(step|stamp|time)?|step([ _]?(id|index|no|number))?")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-# A time of day falls when it passes midnight, so this share of the steps may go backwards. In
-# shuffled logs about half do, and the limit lies midway.
-_MOST_BACKWARDS = 0.25
 _WHAT_TO_LOG = (
     "The logs need the probabilities with which their actions were drawn: pass probability= or pass"
     ' logging=. For a fixed split, as in an A/B test, pass logging={"a": 0.7, "b": 0.3}. If the'
@@ -57,9 +57,6 @@ _WHAT_TO_LOG = (
     " action, the reward and every action's probability at that moment, with all its digits."
     " For a continuous action, log its density, and pass density=."
 )
-
-# This gives the words by which a message points to a row, such as its line in a file.
-RowPlace = Callable[[int], str]
 
 
 class LogOptions(TypedDict, total=False):
@@ -187,16 +184,11 @@ class Logs:
         return read_units([self.starts], unit, len(self.length), option="unit")
 
 
-def _numbered_from_0(row: int) -> str:
-    """Return the words that point to a row of a table that came from no file."""
-    return f"row {row:,} (counting from 0)"
-
-
 def read_logs(
     table: Table,
     source: TableLike,
     constraints: GivenConstraints,
-    place: RowPlace = _numbered_from_0,
+    place: RowPlace = numbered_from_0,
     **options: Unpack[LogOptions],
 ) -> Logs:
     """Read a table of logs, and raise an error that names the cause of any fault in it.
@@ -219,7 +211,16 @@ def read_logs(
         horizon=1 if horizon is None else horizon,
     )
     read = _read_steps(table, rewards, options, place)
-    rows, length, flags, note = find_episodes(table, source, options, int(rewards.horizon), place)
+    rows, length, flags, note = find_episodes(
+        table,
+        source,
+        len(read.steps.action),
+        episode=episode,
+        terminal=options.get("terminal"),
+        truncated=options.get("truncated"),
+        horizon=int(rewards.horizon),
+        place=place,
+    )
     outcomes = (*read.outcomes, *(name for name in flags if name not in read.outcomes))
     if read.continuous is None:
         steps, assumption = _as_tested(
@@ -386,87 +387,6 @@ def _read_actions(
         raise InputError(f"No column has the probabilities of action {quote_value(missing[0])}")
     positions = np.array([actions.index(action) for action in seen], np.int32)
     return actions, positions[inverse]
-
-
-class FoundEpisodes(NamedTuple):
-    """`FoundEpisodes` says which rows make up each episode.
-
-    Attributes:
-        rows, length: as in `Logs`.
-        flags: the columns that flag the episodes' ends, with the terminal one first.
-        note: a sentence for the report if rows were left out.
-    """
-
-    rows: Int[np.ndarray, " steps"]
-    length: Int[np.ndarray, " episodes"]
-    flags: tuple[str, ...] = ()
-    note: str = ""
-
-
-def find_episodes(
-    table: Table,
-    source: TableLike,
-    options: LogOptions,
-    horizon: int,
-    place: RowPlace = _numbered_from_0,
-) -> FoundEpisodes:
-    """Find the episodes from their identifiers or their flags. With neither, each row is one."""
-    episode = options.get("episode")
-    terminal = options.get("terminal")
-    if episode is not None:
-        found = FoundEpisodes(*_group_by_episode(table, source, episode, horizon))
-    elif terminal is not None:
-        truncated = options.get("truncated")
-        flagged = read_flagged_episodes(table, source, terminal, truncated, horizon, place)
-        rows = np.arange(flagged.length.sum())
-        found = FoundEpisodes(rows, flagged.length, flagged.columns, flagged.note)
-    else:
-        count = table.column(options["action"]).rows
-        return FoundEpisodes(np.arange(count), np.ones(count, int))
-    for name, times in columns_of(source):
-        if _TIME.fullmatch(name):
-            episode_of_step = np.repeat(np.arange(len(found.length)), found.length)
-            _require_in_order(name, np.asarray(times)[found.rows], episode_of_step)
-    return found
-
-
-def _group_by_episode(
-    table: Table, source: TableLike, name: str, horizon: int
-) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " episodes"]]:
-    """Return the rows with each episode's together in their given order, and the lengths."""
-    column = table.column(name)
-    column.require_filled("the episode")
-    episode_of_row = read_units([source], column.name, column.rows, option="episode")
-    assert episode_of_row is not None
-    length = np.bincount(episode_of_row)
-    if length.max() > horizon:
-        row_of_longest = int(np.argmax(episode_of_row == length.argmax()))
-        raise InputError(
-            f"Episode {quote_value(column.value_at(row_of_longest))} has {length.max():,} steps,"
-            f" over the horizon of {horizon:,}"
-        )
-    return np.argsort(episode_of_row, kind="stable"), length
-
-
-def _require_in_order(name: str, times: np.ndarray, episode: Int[np.ndarray, " steps"]) -> None:
-    """Raise an error if a column of times often goes backwards within an episode.
-
-    In logs that are shuffled, or newest first, each reward would be weighted by the wrong actions.
-    """
-    if times.dtype.kind in "iufM":
-        is_time = ~np.isnan(times)
-    else:
-        times = times.astype(str)
-        # Blanks and other text do not sort in the order of time.
-        is_time = np.array([_ISO_DATE.match(text) is not None for text in times.tolist()])
-    times = times[is_time]
-    continues_episode = np.diff(episode[is_time]) == 0
-    goes_backwards = (times[1:] < times[:-1]) & continues_episode
-    if goes_backwards.sum() > _MOST_BACKWARDS * continues_episode.sum():
-        raise InputError(
-            f"An episode's rows must be in the order of time, but column {name!r} goes backwards."
-            " Sort by it or, if it is no time, rename it."
-        )
 
 
 def _as_tested(

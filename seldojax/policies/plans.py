@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from seldojax.data.rows import take_rows
 from seldojax.data.theta import Theta
 from seldojax.errors import InputError, positive_number
 from seldojax.models import Layers
 from seldojax.policies.advantages import Advantages, CandidateSteps, Target
-from seldojax.policies.episodes import Steps, places_of, times_of
+from seldojax.policies.candidate_episodes import CandidateEpisodes
+from seldojax.policies.episodes import Steps, times_of
 from seldojax.policies.learner import PolicyFamily
 from seldojax.policies.logs import Logs
 from seldojax.policies.multipliers import Multipliers
@@ -58,8 +59,7 @@ def by_advantages(
     family: PolicyFamily,
     steps: Steps[np.ndarray],
     logs: Logs,
-    candidate: Int[np.ndarray, " episodes"],
-    people: Int[np.ndarray, " episodes"],
+    seen: CandidateEpisodes,
     *,
     l2: float | None,
     with_trees: bool,
@@ -70,7 +70,7 @@ def by_advantages(
         family: the encoding and the fixed layers.
         steps: all the logs' steps, with the encoded features.
         logs: the episodes and the constraints.
-        candidate, people: the candidate episodes in random order, and whose each one is.
+        seen: the candidate episodes.
         l2: the ridge's penalty, or None to choose one.
         with_trees: whether the models may have trees.
     """
@@ -87,13 +87,13 @@ def by_advantages(
         )
 
     steps = steps._replace(features=family.inputs(steps.features))
-    seen = places_of(logs.first[candidate], logs.length[candidate])
     candidates = CandidateSteps(
-        steps=take_rows(steps, seen),
+        steps=take_rows(steps, seen.places),
         actions=actions,
-        length=logs.length[candidate],
-        people=people,
-        member=logs.members(groups)[candidate],
+        length=seen.length,
+        people=seen.people,
+        folds=seen.folds,
+        member=logs.members(groups)[seen.positions],
         rewards=logs.rewards,
     )
     advantages = Advantages.fit(candidates, targets, penalty, with_trees=with_trees)
@@ -103,7 +103,7 @@ def by_advantages(
         return family.layers([{"weights": scores.weights, "bias": scores.bias}]), scores.ensemble
 
     return SearchPlan(
-        steps=advantages.as_features(steps, times_of(logs.length), seen),
+        steps=advantages.as_features(steps, times_of(logs.length), seen.places),
         scores=_weighted_sum,
         start=np.zeros(len(advantages.models), np.float32),
         search=Multipliers.of(advantages, candidates),

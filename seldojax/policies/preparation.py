@@ -13,7 +13,7 @@ from seldojax.data.arrays import to_host
 from seldojax.data.split import SAFETY_FRACTION, Split, Units
 from seldojax.data.theta import count_parameters
 from seldojax.errors import InputError
-from seldojax.policies.episodes import places_of
+from seldojax.policies.candidate_episodes import CandidateEpisodes
 from seldojax.policies.evaluator import LogsEvaluator
 from seldojax.policies.learner import PolicyFamily, PolicyLearner
 from seldojax.policies.logs import Logs
@@ -67,13 +67,9 @@ def prepare_search(
     """Learn which policies to search, from the candidate episodes. See `improve` for arguments."""
     frame: pd.DataFrame = logs.source
     by_step = frame[list(features)].iloc[logs.rows]
-    lengths = logs.length[split.candidate]
-    candidate_steps = places_of(logs.first[split.candidate], lengths)
-    people = split.candidate if units is None else units[split.candidate]
-    allowed = _allowed_actions(logs, candidate_steps)
-    family = learner.learn(
-        by_step.iloc[candidate_steps], np.repeat(people, lengths), len(allowed), seed
-    )
+    seen = CandidateEpisodes.of(logs, split, units)
+    allowed = _allowed_actions(logs, seen.places)
+    family = learner.learn(by_step.iloc[seen.places], seen.people, len(allowed), seed)
     _require_manageable(family, len(by_step))
 
     positions = _among_allowed(logs, allowed)
@@ -81,9 +77,7 @@ def prepare_search(
         features=family.encoder.encode(by_step, np.float32), action=positions[logs.steps.action]
     )
     if learner.network.is_linear:
-        plan = by_advantages(
-            family, steps, logs, split.candidate, people, l2=l2, with_trees=learner.with_trees
-        )
+        plan = by_advantages(family, steps, logs, seen, l2=l2, with_trees=learner.with_trees)
     else:
         plan = along_gradients(family, steps)
     spec = make_policy_spec(

@@ -18,12 +18,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from seldojax.data.disclosure import LEAST_ROWS_TO_NAME
+from seldojax.policies.candidate_episodes import FOLDS
 from seldojax.tables.learners.boosting import Booster
 from seldojax.tables.learners.forest import Tree, TreeEnsemble
 from seldojax.tables.learners.trees import Trees
 
 # The numbers below are judgements, tried on the tuning seeds of benchmarks/policy_regret.py.
-FOLDS = 3
 # These penalties are tried, for standardised features.
 _PENALTIES = 4.0 ** np.arange(-1, 7)
 # This share of the slopes' prior variance is spread equally over the inputs, whatever they show.

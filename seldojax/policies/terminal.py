@@ -6,7 +6,6 @@ sooner, or that was still running when the logs ended, must not be passed to it 
 """
 
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from seldojax.data.column import Column, read_column
 from seldojax.data.frames import TableLike
 from seldojax.data.table import Table
 from seldojax.errors import InputError
-from seldojax.policies.columns import values_of
+from seldojax.policies.columns import RowPlace, values_of
 from seldojax.policies.episodes import first_steps, times_of
 
 # A column of flags with such a name is taken to mark the episodes that were cut off.
@@ -45,7 +44,7 @@ def read_flagged_episodes(
     terminal: str,
     truncated: str | None,
     horizon: int,
-    place: Callable[[int], str],
+    place: RowPlace,
 ) -> FlaggedEpisodes:
     """Return the episodes that the flags mark. See `read_logs` and `improve` for the arguments."""
     flags = [_read_flags(table, name) for name in (terminal, truncated) if name is not None]
@@ -89,7 +88,7 @@ def _require_cut_at_horizon(
     truncated: Column,
     step: Int[np.ndarray, " rows"],
     horizon: int,
-    place: Callable[[int], str],
+    place: RowPlace,
     *,
     advice: str,
 ) -> None:
@@ -105,7 +104,7 @@ def _require_cut_at_horizon(
 
 
 def _require_agreement(
-    source: TableLike, step: Int[np.ndarray, " rows"], horizon: int, place: Callable[[int], str]
+    source: TableLike, step: Int[np.ndarray, " rows"], horizon: int, place: RowPlace
 ) -> None:
     """Raise an error if another column shows that the flags do not mark the true episodes."""
     for key in source:

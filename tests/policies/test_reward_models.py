@@ -9,7 +9,7 @@ from scipy import optimize, stats
 from sklearn.linear_model import Ridge
 
 import seldojax as sj
-from seldojax.policies.advantages import discounted_sums
+from seldojax.policies.episodes import discounted_sums
 from seldojax.policies.evaluator import LogsEvaluator
 from seldojax.policies.improving import read_frame
 from seldojax.policies.logs import LogOptions

@@ -14,6 +14,7 @@ from seldojax.algorithm.results.result import Result
 from seldojax.data.rows import take_rows
 from seldojax.data.split import Split, Units
 from seldojax.errors import InputError
+from seldojax.policies.candidate_episodes import FOLDS, CandidateEpisodes
 from seldojax.policies.continuous.checks import refuse_excess_weights
 from seldojax.policies.continuous.policy import ContinuousPolicy
 from seldojax.policies.continuous.ratios import (
@@ -25,7 +26,6 @@ from seldojax.policies.continuous.ratios import (
 )
 from seldojax.policies.continuous.search import (
     CANDIDATES_PER_SIGNAL,
-    FOLDS,
     Candidate,
     CandidateSteps,
     fit_candidates,
@@ -33,6 +33,7 @@ from seldojax.policies.continuous.search import (
 from seldojax.policies.continuous.signals import directions_of, mixtures_for, signals_of
 from seldojax.policies.episodes import places_of
 from seldojax.policies.evaluator import LogsEvaluator
+from seldojax.policies.features import notes_on_encoding
 from seldojax.policies.learner import PolicyLearner
 from seldojax.policies.logs import Logs
 from seldojax.policies.record import record_of_run
@@ -83,10 +84,9 @@ def improve_continuous(
     # Only the candidate episodes decide the encoding and the candidates.
     frame: pd.DataFrame = logs.source
     by_step = frame[list(features)].iloc[logs.rows]
-    lengths = logs.length[split.candidate]
-    chosen = places_of(logs.first[split.candidate], lengths)
-    people = np.repeat(split.candidate if units is None else units[split.candidate], lengths)
-    encoder = Encoder.fit(by_step.iloc[chosen], compress_tails=True, units=people)
+    seen = CandidateEpisodes.of(logs, split, units)
+    chosen = seen.places
+    encoder = Encoder.fit(by_step.iloc[chosen], compress_tails=True, units=seen.people)
     candidate_count = CANDIDATES_PER_SIGNAL * len(mixtures_for(len(directions_of(spec))))
     _require_manageable(learner, len(by_step), encoder.width, candidate_count)
 
@@ -94,11 +94,9 @@ def improve_continuous(
     action = continuous.values[logs.rows]
     density = continuous.density[logs.rows]
     member = logs.members(spec.groups)[split.candidate]
-    signals = signals_of(spec, encoded[chosen], logs.steps.rewards[chosen], lengths, member)
-    # The people are numbered in the split's order, which is random.
-    fold = pd.factorize(people)[0] % FOLDS
+    signals = signals_of(spec, encoded[chosen], logs.steps.rewards[chosen], seen.length, member)
     candidates = fit_candidates(
-        CandidateSteps(encoded[chosen], action[chosen], density[chosen], signals, fold),
+        CandidateSteps(encoded[chosen], action[chosen], density[chosen], signals, seen.folds),
         (continuous.low, continuous.high),
         learner.network,
         float(spec.l2[0]),
@@ -106,14 +104,13 @@ def improve_continuous(
     )
 
     fold_of_step = np.full(len(action), FOLDS)
-    fold_of_step[chosen] = fold
+    fold_of_step[chosen] = seen.folds
     ratios = _ratios(candidates, fold_of_step, encoded, action, density)
     safety_steps = places_of(logs.first[split.safety], logs.length[split.safety])
     refuse_excess_weights(ratios[safety_steps[:_MOST_STEPS_CHECKED]], logs.action_column)
     episodes = logs.episodes(spec.groups, as_steps(ratios, logs.steps.rewards))
     evaluator = LogsEvaluator(RatioSpec.of(spec), logs, episodes)
-    left_out = [f"Column {name!r} is left out: {why}." for name, why in encoder.left_out.items()]
-    notes = [*left_out, *encoder.notes]
+    notes = notes_on_encoding(encoder)
     result = run(jax.random.key(seed), evaluator, split, _FIRST_CANDIDATE, EveryCandidate(), notes)
 
     tested = candidates[int(position_of(result.unsafe_candidate, len(candidates)))].policy

@@ -28,11 +28,11 @@ from seldojax.data.rows import padded_count, row_bytes, take_rows
 from seldojax.data.theta import Theta
 from seldojax.errors import InputError
 from seldojax.models import Layers, Network
+from seldojax.policies.candidate_episodes import FOLDS
 from seldojax.policies.continuous.distribution import TruncatedNormal, truncated_density
 from seldojax.policies.continuous.signals import linear_fit
 
 # All these constants are judgements, and none affects the promise.
-FOLDS = 3
 # These are the candidates' scales, in units of the logged actions' residual deviation.
 _SCALES = 0.72 ** np.arange(9)
 # Two more candidates take these parts of the first one's move. Long episodes need such small moves.

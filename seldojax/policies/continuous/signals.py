@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from seldojax.models import Layers, Network
-from seldojax.policies.episodes import first_steps, times_of
+from seldojax.policies.episodes import discounted_sums, onward_discounts, times_of
 from seldojax.policies.spec import PolicySpec
 from seldojax.safety.control_variates import NEW
 from seldojax.safety.episode_constraints import EVERYONE
@@ -77,7 +77,8 @@ def signals_of(
     """Return each signal at each step of these episodes, with a standard deviation of 1."""
     time = times_of(length)
     discount = np.exp(time * spec.rewards.log_gamma)[:, None]
-    to_go = _returns_to_go(rewards, length, gamma=float(np.exp(spec.rewards.log_gamma)))
+    onward = onward_discounts(length, spec.rewards)
+    to_go = np.column_stack([discounted_sums(paid, onward) for paid in rewards.T])
     known = np.column_stack([features, time / length.max()])
     advantages = discount * (to_go - Network.apply(linear_fit(known, to_go), known))
 
@@ -86,18 +87,6 @@ def signals_of(
     helps = [((in_group @ weights) * advantages).sum(axis=1) for weights in directions]
     parts = _standardised(np.column_stack([advantages[:, 0], *helps]))
     return _standardised(parts @ mixtures_for(len(directions)).T)
-
-
-def _returns_to_go(
-    rewards: Float[np.ndarray, "steps columns"], length: Int[np.ndarray, " episodes"], gamma: float
-) -> Float[np.ndarray, "steps columns"]:
-    """Return the discounted sum of the rewards from each step to its episode's end."""
-    to_go = rewards.astype(float)
-    first = first_steps(length)
-    for time in reversed(range(length.max() - 1)):
-        places = first[length > time + 1] + time
-        to_go[places] += gamma * to_go[places + 1]
-    return to_go
 
 
 def _standardised(columns: Float[np.ndarray, "steps n"]) -> Float[np.ndarray, "steps n"]:
