@@ -16,7 +16,8 @@ them to `algorithm.engine.run`. Start with `improving.improve_on`, which shows e
 | `spec`, `evaluator` | The problem as the engine sees it. |
 | `episodes`, `blocks` | Episodes as arrays, and the loops over their steps. |
 | `importance`, `estimates` | Importance weights, and the estimates of returns that they give. |
-| `reward_model`, `advantages`, `multipliers` | Models of the actions' returns, and their search. |
+| `reward_model`, `ridge`, `advantages` | Models of the actions' returns. |
+| `multipliers`, `threads` | The search for a policy that follows those models. |
 | `search`, `natural_gradient` | The search for a network, or for a function of the user's. |
 | `preparation`, `plans`, `scoring` | The split and search of `improve`, and the ladder. |
 | `policy`, `reporting`, `storage`, `predicting` | The certified policy, its report and its file. |

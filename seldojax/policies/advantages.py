@@ -88,7 +88,7 @@ class CandidateSteps:
     def regression(self, penalty: float | None, most_rounds: int) -> Regression:
         """Return a regression on these steps."""
         return Regression(
-            x=self.steps.features.astype(float),
+            x=np.ascontiguousarray(self.steps.features, float),
             action=self.steps.action,
             actions=self.actions,
             people=self.people,

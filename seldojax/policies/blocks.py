@@ -59,13 +59,14 @@ class EpisodeBlocks:
     one_step: bool
 
     @classmethod
-    def of(cls, episodes: Episodes, *, one_step: bool) -> Self:
-        """Sort episodes into blocks."""
+    def of(cls, episodes: Episodes, *, one_step: bool, is_sorted: bool = False) -> Self:
+        """Sort episodes into blocks. `is_sorted` says that the longest already come first."""
         chunk = loop_shapes().chunk
         size = min(len(episodes.length), chunk if one_step else chunk // _BLOCKS_PER_CHUNK)
         member = episodes.member & (episodes.length > 0)[:, None]
-        unsorted = (episodes.first, episodes.length, member, episodes.rank)
-        longest_first = take_rows(unsorted, jnp.argsort(-episodes.length))
+        longest_first = (episodes.first, episodes.length, member, episodes.rank)
+        if not is_sorted:
+            longest_first = take_rows(longest_first, jnp.argsort(-episodes.length))
 
         def in_blocks(array: Array) -> Array:
             """Pad the episodes to fill the last block, and make them the last axis of each."""

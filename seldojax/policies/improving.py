@@ -28,7 +28,7 @@ from seldojax.policies.features import feature_names, notes_on_encoding
 from seldojax.policies.learner import PolicyLearner
 from seldojax.policies.logs import LogOptions, Logs, read_logs
 from seldojax.policies.policy import Policy
-from seldojax.policies.preparation import prepare_search, safety_share_needed
+from seldojax.policies.preparation import encode_logs, prepare_search, safety_share_needed
 from seldojax.policies.record import record_of_run
 from seldojax.policies.reporting import policy_report_as_json
 from seldojax.safety.spec import Deltas
@@ -221,21 +221,32 @@ def improve_on(
             seed=seed,
         )
 
-    prepare = partial(prepare_search, logs, names, units, delta, method, l2=l2, seed=seed)
-    if safety_fraction is None and learner.network.is_linear:
-        # Every split follows the same random order, so the episodes that decide stay candidates.
-        trial = prepare(split, replace(learner, with_trees=False))
-        split = split_at(safety_share_needed(trial, split))
-    prepared = prepare(split, learner)
+    encode = partial(encode_logs, logs, names, units, learner, seed)
+    prepare = partial(prepare_search, logs, delta, method, l2)
+    encoded = encode(split)
+    may_shrink = safety_fraction is None and learner.network.is_linear
+    # A quick model, which has no trees, decides whether the test can spare some episodes.
+    first_learner = replace(learner, with_trees=False) if may_shrink else learner
+    prepared = prepare(encoded, first_learner)
+    share = safety_share_needed(prepared, split) if may_shrink else SAFETY_FRACTION
+    if share < SAFETY_FRACTION:
+        # Every split follows the same random order, so the episodes that decided stay candidates.
+        split = split_at(share)
+        encoded = encode(split)
+    if share < SAFETY_FRACTION or first_learner != learner:
+        # The first models are freed before the others take their memory.
+        del prepared
+        prepared = prepare(encoded, learner)
+
     plan = prepared.plan
-    encoder = prepared.encoder
+    encoder = encoded.family.encoder
     notes = notes_on_encoding(encoder)
     result = run(jax.random.key(seed), prepared.evaluator, split, plan.start, plan.search, notes)
 
     layers, trees = plan.stored(result.unsafe_candidate)
     are_booleans = frame[logs.action_column].dtype.kind == "b"
     policy = Policy(
-        actions=_labels(logs, prepared.allowed, are_booleans=are_booleans),
+        actions=_labels(logs, encoded.allowed, are_booleans=are_booleans),
         encoder=encoder,
         layers=layers,
         logged_columns=logs.logged_columns,

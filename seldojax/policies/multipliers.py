@@ -19,13 +19,13 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from scipy.optimize import minimize
-from threadpoolctl import threadpool_limits
 
 from seldojax.data.arrays import to_host
 from seldojax.numerics.softmax import softmax
 from seldojax.policies.advantages import OBJECTIVE, Advantages, CandidateSteps, Target, spread
 from seldojax.policies.scoring import EpisodeScorer
 from seldojax.policies.spec import PolicySpec
+from seldojax.policies.threads import one_blas_thread
 from seldojax.safety.control_variates import NEW
 from seldojax.safety.episode_constraints import linear_pieces
 from seldojax.search.protocol import Proposal, Score, Search
@@ -144,7 +144,7 @@ class Multipliers(Search):
     def candidates(self, key: PRNGKeyArray, score: EpisodeScorer, start: Point) -> Proposal:
         """Return the policies that ignore the limits, and those that keep several margins."""
         spec = score.spec
-        on_device = jax.device_put(score)
+        on_device = score.for_many_calls()
 
         @cache
         def score_at(*point: float) -> Score:
@@ -152,8 +152,7 @@ class Multipliers(Search):
 
         best_action = self._following(self.advantages.single_action, _GREEDINESS[-1])
         found = [_Candidate(best_action, score_at(*best_action))]
-        # The dual's products are so small that threads would only wait for each other.
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             for model in self.advantages.objectives:
                 for position, greediness in enumerate(_GREEDINESS):
                     free = self._following(model, greediness)

@@ -1,6 +1,7 @@
 """This module prepares the search of `improve`, in the way that suits the kind of policy."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from seldojax.policies.logs import Logs
 from seldojax.policies.multipliers import Multipliers
 from seldojax.policies.search import NaturalGradient
 from seldojax.policies.spec import ScoreFunction, groups_of, returns_in
+from seldojax.policies.threads import one_blas_thread
 from seldojax.search.protocol import Search
 from seldojax.tables.learners.forest import TreeEnsemble
 
@@ -26,6 +28,8 @@ from seldojax.tables.learners.forest import TreeEnsemble
 _MOST_VALUES = 2**31
 # Beside a model of each target, there are up to this many others.
 _OTHER_MODELS = 3
+# With up to this many inputs, the regressions gain little from threads. The limit is a judgement.
+_FEW_INPUTS = 256
 
 
 class SearchPlan(NamedTuple):
@@ -96,17 +100,20 @@ def by_advantages(
         member=logs.members(groups)[seen.positions],
         rewards=logs.rewards,
     )
-    advantages = Advantages.fit(candidates, targets, penalty, with_trees=with_trees)
+    with one_blas_thread() if steps.features.shape[1] <= _FEW_INPUTS else nullcontext():
+        advantages = Advantages.fit(candidates, targets, penalty, with_trees=with_trees)
+        with_values = advantages.as_features(steps, times_of(logs.length), seen.places)
+        search = Multipliers.of(advantages, candidates)
 
     def stored(theta: Theta) -> tuple[Layers, TreeEnsemble | None]:
         scores = advantages.scores_at(np.asarray(theta, float))
         return family.layers([{"weights": scores.weights, "bias": scores.bias}]), scores.ensemble
 
     return SearchPlan(
-        steps=advantages.as_features(steps, times_of(logs.length), seen.places),
+        steps=with_values,
         scores=_weighted_sum,
         start=np.zeros(len(advantages.models), np.float32),
-        search=Multipliers.of(advantages, candidates),
+        search=search,
         stored=stored,
     )
 

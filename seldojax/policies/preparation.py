@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
@@ -14,6 +13,7 @@ from seldojax.data.split import SAFETY_FRACTION, Split, Units
 from seldojax.data.theta import count_parameters
 from seldojax.errors import InputError
 from seldojax.policies.candidate_episodes import CandidateEpisodes
+from seldojax.policies.episodes import Steps
 from seldojax.policies.evaluator import LogsEvaluator
 from seldojax.policies.learner import PolicyFamily, PolicyLearner
 from seldojax.policies.logs import Logs
@@ -21,7 +21,6 @@ from seldojax.policies.multipliers import Multipliers
 from seldojax.policies.plans import SearchPlan, along_gradients, by_advantages
 from seldojax.policies.spec import make_policy_spec
 from seldojax.safety.spec import Deltas
-from seldojax.tables.features.encoder import Encoder
 
 # The encoded features of all the steps are held at once, and this many cells take 2 GB in float32.
 _MOST_CELLS = 2**29
@@ -37,45 +36,61 @@ _SHARE_OF_MARGIN = 1 / 3
 _LEAST_TESTED = 100
 
 
-class Prepared(NamedTuple):
-    """`Prepared` holds what the engine needs for one split, and what a policy needs afterwards.
+class Encoded(NamedTuple):
+    """`Encoded` holds the logs as the candidate episodes of one split have them encoded.
 
     Attributes:
-        evaluator, plan: the problem and its search.
-        encoder: turns the features' columns into numbers.
+        seen: those episodes.
+        family: the encoding, and the policies to search.
+        steps: all the logs' steps, with encoded features, and actions that count the allowed ones.
         allowed: the positions, among the logs' actions, of those that the policy may take.
     """
 
-    evaluator: LogsEvaluator
-    plan: SearchPlan
-    encoder: Encoder
+    seen: CandidateEpisodes
+    family: PolicyFamily
+    steps: Steps[np.ndarray]
     allowed: Int[np.ndarray, " allowed"]
 
 
-def prepare_search(
+class Prepared(NamedTuple):
+    """`Prepared` holds the problem and the search that the engine needs for one split."""
+
+    evaluator: LogsEvaluator
+    plan: SearchPlan
+
+
+def encode_logs(
     logs: Logs,
     features: Sequence[str],
     units: Units | None,
-    delta: Deltas,
-    method: Method,
-    split: Split,
     learner: PolicyLearner,
-    *,
-    l2: float | None,
     seed: int,
-) -> Prepared:
-    """Learn which policies to search, from the candidate episodes. See `improve` for arguments."""
+    split: Split,
+) -> Encoded:
+    """Learn an encoding from the candidate episodes, and apply it. See `improve` for arguments."""
     frame: pd.DataFrame = logs.source
     by_step = frame[list(features)].iloc[logs.rows]
     seen = CandidateEpisodes.of(logs, split, units)
     allowed = _allowed_actions(logs, seen.places)
     family = learner.learn(by_step.iloc[seen.places], seen.people, len(allowed), seed)
     _require_manageable(family, len(by_step))
-
-    positions = _among_allowed(logs, allowed)
     steps = logs.steps._replace(
-        features=family.encoder.encode(by_step, np.float32), action=positions[logs.steps.action]
+        features=family.encoder.encode(by_step, np.float32),
+        action=_among_allowed(logs, allowed)[logs.steps.action],
     )
+    return Encoded(seen, family, steps, allowed)
+
+
+def prepare_search(
+    logs: Logs,
+    delta: Deltas,
+    method: Method,
+    l2: float | None,
+    encoded: Encoded,
+    learner: PolicyLearner,
+) -> Prepared:
+    """Learn which policies to search, from the candidate episodes. See `improve` for arguments."""
+    seen, family, steps, allowed = encoded
     if learner.network.is_linear:
         plan = by_advantages(family, steps, logs, seen, l2=l2, with_trees=learner.with_trees)
     else:
@@ -89,12 +104,12 @@ def prepare_search(
         theta=plan.start,
         features=plan.steps.features[:1],
         l2=l2,
-        positions=positions.tolist(),
+        positions=_among_allowed(logs, allowed).tolist(),
     )
     # The Toolkit's estimators have no model of the rewards.
     steps = plan.steps if spec.exact else plan.steps._replace(predicted=None)
     evaluator = LogsEvaluator(spec, logs, logs.episodes(spec.groups, steps))
-    return Prepared(evaluator, plan, family.encoder, allowed)
+    return Prepared(evaluator, plan)
 
 
 def safety_share_needed(trial: Prepared, split: Split) -> float:
@@ -108,8 +123,8 @@ def safety_share_needed(trial: Prepared, split: Split) -> float:
     assert isinstance(search, Multipliers)
     if not trial.evaluator.spec.has_ladder:
         return SAFETY_FRACTION
-    scorer = trial.evaluator.scorer(split.candidate, split.safety_count)
-    score = to_host(scorer(jax.device_put(search.greediest().astype(np.float32))))
+    scorer = trial.evaluator.scorer(split.candidate, split.safety_count).for_many_calls()
+    score = to_host(scorer(search.greediest().astype(np.float32)))
     wanted = score.width + _SHARE_OF_MARGIN * (score.margin - score.width)
     for share in _SMALLER_SHARES:
         kept = share / SAFETY_FRACTION

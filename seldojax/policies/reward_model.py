@@ -9,16 +9,17 @@ The model is fitted once without each fold. Each step then has an out-of-fold pr
 action, which is no better than a new step would get. The final model is the mean of those fits.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from seldojax.data.disclosure import LEAST_ROWS_TO_NAME
 from seldojax.policies.candidate_episodes import FOLDS
+from seldojax.policies.ridge import Centred, relevance, ridge
 from seldojax.tables.learners.boosting import Booster
 from seldojax.tables.learners.forest import Tree, TreeEnsemble
 from seldojax.tables.learners.trees import Trees
@@ -26,8 +27,6 @@ from seldojax.tables.learners.trees import Trees
 # The numbers below are judgements, tried on the tuning seeds of benchmarks/policy_regret.py.
 # These penalties are tried, for standardised features.
 _PENALTIES = 4.0 ** np.arange(-1, 7)
-# This share of the slopes' prior variance is spread equally over the inputs, whatever they show.
-_EQUAL_RELEVANCE = 0.2
 # The actions' true means are taken to vary by at least this share of their estimates' variance.
 _LEAST_SPREAD = 0.25
 # A part is dropped if the square of its out-of-fold z-score is below this.
@@ -46,6 +45,7 @@ _TOTAL_RATE = 10
 Inputs = Float[np.ndarray, "steps inputs"]
 ByStep = Float[np.ndarray, " steps"]
 ByStepAndAction = Float[np.ndarray, "steps actions"]
+Positions = Int[np.ndarray, " own"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,8 +135,9 @@ class Regression:
         """Return a model of the mean of `y`, given the inputs and the action."""
         fits = [self._means(y, fold) for fold in range(FOLDS)]
         factors = [1.0]
-        out_of_fold = self._out_of_fold(fits)
-        for fit_part in (self._ridges, self._forests) if with_trees else (self._ridges,):
+        out_of_fold = np.stack([fit.bias for fit in fits]).take(self.folds, axis=0)
+        has_trees = with_trees and self.most_rounds > 0
+        for fit_part in (self._ridges, self._forests) if has_trees else (self._ridges,):
             residual = y - self.of_taken(out_of_fold)
             part = fit_part(residual)
             values = self._out_of_fold(part)
@@ -156,20 +157,20 @@ class Regression:
         A part is judged by these, since what all the actions share makes no difference to a policy.
         With one action, the values are judged as they are.
         """
-        shares = np.bincount(self.action, minlength=self.actions) / len(self.action)
-        return self.of_taken(values) - (values @ shares if self.actions > 1 else 0)
+        return self.of_taken(values) - values @ self._shares_in_contrast
 
     def _out_of_fold(self, fits: Sequence[ActionValues]) -> ByStepAndAction:
         """Return each step's values from the fit that left out its fold."""
         values = np.empty((len(self.x), self.actions))
-        for fold, fit in enumerate(fits):
-            values[self.folds == fold] = fit(self.x[self.folds == fold])
+        for fit, steps in zip(fits, self._steps_by_fold, strict=True):
+            values[steps] = fit(self.x.take(steps, axis=0))
         return values
 
     def _means(self, y: ByStep, fold: int) -> ActionValues:
         """Return the actions' means without a fold, shrunk together by empirical Bayes."""
-        action = self.action[self.folds != fold]
-        y = y[self.folds != fold]
+        steps = np.flatnonzero(self.folds != fold)
+        action = self.action[steps]
+        y = y[steps]
         counts = np.bincount(action, minlength=self.actions)
         overall = y.sum() / max(len(y), 1)
         differences = np.bincount(action, y - overall, self.actions) / np.maximum(counts, 1)
@@ -186,24 +187,48 @@ class Regression:
         Each has a mean of 0 over its own steps, so that it does not undo the means' shrinkage.
         """
         penalties = _PENALTIES if self.penalty is None else np.array([self.penalty])
-        weights = np.zeros((len(penalties), FOLDS, self.x.shape[1], self.actions))
-        biases = np.zeros((len(penalties), FOLDS, self.actions))
+        weights = np.zeros((FOLDS, self.actions, self.x.shape[1], len(penalties)))
+        biases = np.zeros((FOLDS, self.actions, len(penalties)))
+        errors = np.zeros(len(penalties))
         for fold in range(FOLDS):
-            by_action = [steps[self.folds[steps] != fold] for steps in self._steps_by_action]
-            trained = {action: steps for action, steps in enumerate(by_action) if len(steps) > 1}
+            trained = {
+                action: Centred.of(self.x.take(steps, axis=0), y[steps])
+                for action, steps in enumerate(self._steps_by_action_in(self.folds != fold))
+                if len(steps) > 1
+            }
             scales = np.ones(self.x.shape[1])
             if self.penalty is None:
-                scales = _relevance(self.x, y, trained.values())
-            for action, steps in trained.items():
-                slopes, bias = _ridge(self.x[steps] * scales, y[steps], penalties)
-                weights[:, fold, :, action] = slopes.T * scales
-                biases[:, fold, action] = bias
+                scales = relevance(self.x.shape[1], trained.values())
+            for action, part in trained.items():
+                weights[fold, action], biases[fold, action] = ridge(part, scales, penalties)
+            errors += self._errors_of_contrasts(y, fold, weights[fold], biases[fold])
+        best = errors.argmin()
+        return list(map(ActionValues.linear, weights[..., best].mT, biases[..., best]))
 
-        def error(fits: list[ActionValues]) -> float:
-            return float(np.sum((y - self._contrasts(self._out_of_fold(fits))) ** 2))
+    def _errors_of_contrasts(
+        self,
+        y: ByStep,
+        fold: int,
+        weights: Float[np.ndarray, "actions inputs fits"],
+        biases: Float[np.ndarray, "actions fits"],
+    ) -> Float[np.ndarray, " fits"]:
+        """Return the squared error in one fold of each of some linear fits' `_contrasts`.
 
-        by_penalty = zip(weights, biases, strict=True)
-        return min((list(map(ActionValues.linear, *fits)) for fits in by_penalty), key=error)
+        The contrasts are linear too, so a step needs only the value of its own action.
+        """
+        weights = weights - np.tensordot(self._shares_in_contrast, weights, 1)
+        biases = biases - self._shares_in_contrast @ biases
+        errors = np.zeros(biases.shape[1])
+        for action, steps in enumerate(self._steps_by_action_in(self.folds == fold)):
+            misses = weights[action].T @ self.x.take(steps, axis=0).T
+            misses += biases[action, :, None]
+            misses -= y[steps]
+            errors += np.vecdot(misses, misses)
+        return errors
+
+    def _steps_by_action_in(self, is_wanted: Bool[np.ndarray, " steps"]) -> list[Positions]:
+        """Return the positions of each action's steps among the wanted ones."""
+        return [steps[is_wanted[steps]] for steps in self._steps_by_action]
 
     def _forests(self, y: ByStep) -> list[ActionValues]:
         """Return boosted trees for each action that has enough steps, without each fold."""
@@ -211,7 +236,7 @@ class Regression:
         counts = np.maximum(np.bincount(self.action, minlength=self.actions), 1)
         centred = y - (np.bincount(self.action, y, self.actions) / counts)[self.action]
         scale = float(centred.std())
-        if not (self.most_rounds and scale > 0 and self._inputs_vary and self._least_in_leaf):
+        if not (scale > 0 and self._inputs_vary and self._least_in_leaf):
             return [zero] * FOLDS
         leaves = np.clip(len(y) // self.actions // _STEPS_PER_LEAF, *_LEAF_COUNTS)
         rate = np.clip(_TOTAL_RATE / self.most_rounds, *_LEARNING_RATES)
@@ -235,7 +260,19 @@ class Regression:
         return Booster(self.x, self.folds, keeps_folds=True)
 
     @cached_property
-    def _steps_by_action(self) -> list[Int[np.ndarray, " own"]]:
+    def _shares_in_contrast(self) -> Float[np.ndarray, " actions"]:
+        """Return each action's share of the steps, or 0 if it is the only action."""
+        if self.actions == 1:
+            return np.zeros(1)
+        return np.bincount(self.action, minlength=self.actions) / len(self.action)
+
+    @cached_property
+    def _steps_by_fold(self) -> list[Positions]:
+        """Return the positions of each fold's steps."""
+        return [np.flatnonzero(self.folds == fold) for fold in range(FOLDS)]
+
+    @cached_property
+    def _steps_by_action(self) -> list[Positions]:
         """Return the positions of each action's steps."""
         return [np.flatnonzero(self.action == action) for action in range(self.actions)]
 
@@ -254,40 +291,6 @@ class Regression:
             if np.bincount(self.folds[steps], minlength=FOLDS).min() >= in_leaf:
                 least[action] = in_leaf
         return least
-
-
-def _relevance(
-    x: Inputs, y: ByStep, parts: Iterable[Int[np.ndarray, " own"]]
-) -> Float[np.ndarray, " inputs"]:
-    """Return a scale for each input, which is larger if it goes with `y` within the parts.
-
-    An input that matters for one action tends to matter for the others. A scale's square is the
-    excess of the input's squared z-scores over what chance gives, and the squares have a mean of 1.
-    """
-    excess = np.zeros(x.shape[1])
-    for steps in parts:
-        products = (x[steps] - x[steps].mean(axis=0)) * (y[steps] - y[steps].mean())[:, None]
-        noise = np.sum(products**2, axis=0)
-        excess += (products.sum(axis=0) ** 2 - noise) / np.where(noise > 0, noise, 1)
-    excess = np.maximum(excess, 0)
-    if not excess.any():
-        return np.ones_like(excess)
-    return np.sqrt(_EQUAL_RELEVANCE + (1 - _EQUAL_RELEVANCE) * excess / excess.mean())
-
-
-def _ridge(
-    x: Inputs, y: ByStep, penalties: np.ndarray
-) -> tuple[Float[np.ndarray, "inputs penalties"], Float[np.ndarray, " penalties"]]:
-    """Return the slopes for each penalty, and the bias that gives the fit a mean of 0."""
-    centre = x.mean(axis=0)
-    centred = x - centre
-    variances, axes = np.linalg.eigh(centred.T @ centred)
-    along_axes = axes.T @ (centred.T @ y)
-    # With no penalty, an axis along which the inputs do not vary gets no slope.
-    divisors = variances[:, None] + penalties
-    is_determined = divisors > np.finfo(np.float32).eps * variances.max(initial=0)
-    slopes = axes @ (along_axes[:, None] / np.where(is_determined, divisors, np.inf))
-    return slopes, -centre @ slopes
 
 
 def _shrunk_slope(predicted: ByStep, y: ByStep) -> float:

@@ -4,7 +4,7 @@ Scoring a policy predicts how its safety test will go. For the exact test it als
 tuning. Nothing here sees a safety episode, so nothing here can break the promise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import jax
@@ -26,6 +26,7 @@ from seldojax.policies.spec import FlatTheta, PolicySpec
 from seldojax.safety.episode_bound import Tuning, bound_at, log_growth, valid_tuning
 from seldojax.safety.episode_constraints import by_inequality, measure_deltas, upper_by_intervals
 from seldojax.search.protocol import Score
+from seldojax.tracing.functions import STATIC
 
 # These reserves are tried, in units of the estimand's range times the root of the number of safety
 # episodes. The best reserve grows with that root and with the deviation of the episodes' values,
@@ -62,22 +63,39 @@ class EpisodeScorer:
         spec: the problem.
         episodes: the candidate episodes.
         safety_count: the number of other episodes that the test will have.
+        is_sorted: whether the longest episodes come first.
     """
 
     spec: PolicySpec
     episodes: Episodes
     safety_count: IntScalar
+    is_sorted: bool = field(default=False, metadata=STATIC)
 
     @property
     def ladder(self) -> bool:
         """Return whether the method tests several candidates."""
         return self.spec.has_ladder
 
+    def for_many_calls(self) -> "EpisodeScorer":
+        """Return a scorer whose episodes have already been sorted and put on the device.
+
+        The episodes must be on the host. Sorting them can take half the time of a call.
+        """
+        episodes = self.episodes
+        first, length, member = take_rows(
+            (episodes.first, episodes.length, episodes.member),
+            np.argsort(-episodes.length, kind="stable"),
+        )
+        in_order = Episodes(episodes.steps, first, length, member)
+        return jax.device_put(replace(self, episodes=in_order, is_sorted=True))
+
     @compiled
     def __call__(self, point: FlatTheta) -> Score:
         """Return the policy's estimated return, and how its test is expected to go."""
         spec = self.spec
-        blocks = spec.blocks_of(self.episodes)
+        blocks = EpisodeBlocks.of(
+            self.episodes, one_step=spec.rewards.one_step, is_sorted=self.is_sorted
+        )
         returns = estimate(spec, point, blocks)
         measured = returns.measured
         size_ratio = self.safety_count / blocks.count

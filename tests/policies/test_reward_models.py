@@ -14,8 +14,9 @@ from seldojax.policies.evaluator import LogsEvaluator
 from seldojax.policies.improving import read_frame
 from seldojax.policies.logs import LogOptions
 from seldojax.policies.multipliers import _Sample
-from seldojax.policies.preparation import prepare_search
-from seldojax.policies.reward_model import Regression, _ridge
+from seldojax.policies.preparation import encode_logs
+from seldojax.policies.reward_model import Regression
+from seldojax.policies.ridge import Centred, ridge
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -48,9 +49,10 @@ def test_the_ridge_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     x = rng.normal(2, 1, (50, 4))
     y = rng.normal(size=50)
-    slopes, bias = _ridge(x, y, np.array([0.0, 7.0]))
+    scales = np.array([0.5, 1, 1, 3])
+    slopes, bias = ridge(Centred.of(x, y), scales, np.array([0.0, 7.0]))
     for column, penalty in enumerate([0.0, 7.0]):
-        expected = Ridge(penalty).fit(x, y).predict(x) - y.mean()
+        expected = Ridge(penalty).fit(x * scales, y).predict(x * scales) - y.mean()
         np.testing.assert_allclose(x @ slopes[:, column] + bias[column], expected, atol=1e-9)
 
 
@@ -238,11 +240,11 @@ def test_one_impossible_action_among_many_is_not_read_as_uniform(probability, is
 def test_a_clear_gain_leaves_more_episodes_to_learn_from_and_none_of_them_tests(unit, monkeypatch):
     splits = []
 
-    def record(*arguments, **options):
-        splits.append(arguments[5])
-        return prepare_search(*arguments, **options)
+    def record(*arguments):
+        splits.append(arguments[-1])
+        return encode_logs(*arguments)
 
-    monkeypatch.setattr("seldojax.policies.improving.prepare_search", record)
+    monkeypatch.setattr("seldojax.policies.improving.encode_logs", record)
     logs = mailings(8000).assign(home=np.arange(8000) // 2)
     logs["sale"] |= logs["arm"] == "mail"
     options = {"features": ["x"], "unit": unit, **SALES}
