@@ -224,18 +224,18 @@ def improve_on(
     encode = partial(encode_logs, logs, names, units, learner, seed)
     prepare = partial(prepare_search, logs, delta, method, l2)
     encoded = encode(split)
-    may_shrink = safety_fraction is None and learner.network.is_linear
-    # A quick model, which has no trees, decides whether the test can spare some episodes.
-    first_learner = replace(learner, with_trees=False) if may_shrink else learner
-    prepared = prepare(encoded, first_learner)
-    share = safety_share_needed(prepared, split) if may_shrink else SAFETY_FRACTION
-    if share < SAFETY_FRACTION:
-        # Every split follows the same random order, so the episodes that decided stay candidates.
-        split = split_at(share)
-        encoded = encode(split)
-    if share < SAFETY_FRACTION or first_learner != learner:
-        # The first models are freed before the others take their memory.
-        del prepared
+    prepared = None
+    if safety_fraction is None and learner.network.is_linear:
+        # A quick model, which has no trees, decides whether the test can spare some episodes.
+        prepared = prepare(encoded, replace(learner, with_trees=False))
+        share = safety_share_needed(prepared, split)
+        if share < SAFETY_FRACTION or learner.with_trees:
+            prepared = None
+        if share < SAFETY_FRACTION:
+            # Every split follows the same random order, so the deciding episodes stay candidates.
+            split = split_at(share)
+            encoded = encode(split)
+    if prepared is None:
         prepared = prepare(encoded, learner)
 
     plan = prepared.plan

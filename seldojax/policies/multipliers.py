@@ -23,7 +23,7 @@ from scipy.optimize import minimize
 from seldojax.data.arrays import to_host
 from seldojax.numerics.softmax import softmax
 from seldojax.policies.advantages import OBJECTIVE, Advantages, CandidateSteps, Target, spread
-from seldojax.policies.scoring import EpisodeScorer
+from seldojax.policies.scoring import EpisodeScorer, shrunk_to_model
 from seldojax.policies.spec import PolicySpec
 from seldojax.policies.threads import one_blas_thread
 from seldojax.safety.control_variates import NEW
@@ -144,7 +144,7 @@ class Multipliers(Search):
     def candidates(self, key: PRNGKeyArray, score: EpisodeScorer, start: Point) -> Proposal:
         """Return the policies that ignore the limits, and those that keep several margins."""
         spec = score.spec
-        on_device = score.for_many_calls()
+        on_device = score.for_search_on_host()
 
         @cache
         def score_at(*point: float) -> Score:
@@ -163,9 +163,13 @@ class Multipliers(Search):
         distinct = {candidate.point.tobytes(): candidate for candidate in found}.values()
         points, scores = jax.tree.map(lambda *fields: np.stack(fields), *distinct)
         if spec.rewards.one_step:
-            # The model orders such policies without the noise of importance weights.
-            cost = [-self.final.totals(point)[OBJECTIVE] for point in points]
-            scores = scores._replace(cost=np.array(cost, scores.cost.dtype))
+            # The models predict such policies' returns without the noise of importance weights.
+            totals = np.array([self.final.totals(point) for point in points])
+            scores = scores._replace(cost=-totals[:, OBJECTIVE].astype(scores.cost.dtype))
+            if spec.exact:
+                nearest = self._following(OBJECTIVE, _GREEDINESS[0])
+                changes = (totals - self.final.totals(nearest)) @ self._models_of_measures(spec).T
+                scores = shrunk_to_model(spec, scores, score_at(*nearest), changes)
         evaluations = score_at.cache_info().currsize
         return Proposal(points.astype(start.dtype), scores, evaluations, most_rungs=_MOST_RUNGS)
 

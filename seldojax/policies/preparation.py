@@ -123,7 +123,7 @@ def safety_share_needed(trial: Prepared, split: Split) -> float:
     assert isinstance(search, Multipliers)
     if not trial.evaluator.spec.has_ladder:
         return SAFETY_FRACTION
-    scorer = trial.evaluator.scorer(split.candidate, split.safety_count).for_many_calls()
+    scorer = trial.evaluator.scorer(split.candidate, split.safety_count).for_search_on_host()
     score = to_host(scorer(search.greediest().astype(np.float32)))
     wanted = score.width + _SHARE_OF_MARGIN * (score.margin - score.width)
     for share in _SMALLER_SHARES:

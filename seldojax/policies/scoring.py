@@ -64,22 +64,25 @@ class EpisodeScorer:
         episodes: the candidate episodes.
         safety_count: the number of other episodes that the test will have.
         is_sorted: whether the longest episodes come first.
+        is_cautious: whether the reserves are chosen for a growth one standard error below the
+            estimated one. Otherwise a few lucky heavy weights can make the test bet too little.
     """
 
     spec: PolicySpec
     episodes: Episodes
     safety_count: IntScalar
     is_sorted: bool = field(default=False, metadata=STATIC)
+    is_cautious: bool = field(default=False, metadata=STATIC)
 
     @property
     def ladder(self) -> bool:
         """Return whether the method tests several candidates."""
         return self.spec.has_ladder
 
-    def for_many_calls(self) -> "EpisodeScorer":
-        """Return a scorer whose episodes have already been sorted and put on the device.
+    def for_search_on_host(self) -> "EpisodeScorer":
+        """Return the cautious scorer that `Multipliers` calls once for each policy.
 
-        The episodes must be on the host. Sorting them can take half the time of a call.
+        Its episodes are sorted and put on the device here, since that can take half of a call.
         """
         episodes = self.episodes
         first, length, member = take_rows(
@@ -87,7 +90,7 @@ class EpisodeScorer:
             np.argsort(-episodes.length, kind="stable"),
         )
         in_order = Episodes(episodes.steps, first, length, member)
-        return jax.device_put(replace(self, episodes=in_order, is_sorted=True))
+        return jax.device_put(replace(self, episodes=in_order, is_sorted=True, is_cautious=True))
 
     @compiled
     def __call__(self, point: FlatTheta) -> Score:
@@ -101,7 +104,9 @@ class EpisodeScorer:
         size_ratio = self.safety_count / blocks.count
         errors = _standard_errors(measured, size_ratio)
         if spec.exact:
-            test = _predict_exact_test(spec, point, blocks, returns, size_ratio)
+            test = _predict_exact_test(
+                spec, point, blocks, returns, size_ratio, is_cautious=self.is_cautious
+            )
         else:
             test = _predict_t_test(spec, measured, errors, size_ratio)
         loss = Moments(-returns.policy.mean, returns.policy.sd, returns.policy.count)
@@ -144,6 +149,38 @@ class EpisodeScorer:
         return Ladder(points, chosen_scores)
 
 
+def shrunk_to_model(
+    spec: PolicySpec,
+    scores: Score,
+    nearest: Score,
+    changes: Float[np.ndarray, "policies measures"],
+) -> Score:
+    """Return the scores with noisy estimates shrunk towards a reward model's, where that is worse.
+
+    One rare reward with a heavy weight can give a greedy policy an estimate so high that it seems
+    the likeliest to pass, although its bound is very wide. So the model's prediction is taken as a
+    normal prior, whose deviation is the largest change that the model predicts for any policy. Each
+    estimate is replaced by its posterior mean, which leaves a precise one as it is.
+
+    Args:
+        spec: the problem.
+        scores: the scores of some policies, on the host.
+        nearest: the score of the policy that is nearest to the logging one.
+        changes: how far each policy's measures are from that one's, according to the model.
+    """
+    estimated = scores.measured.mean.astype(float)
+    variance = scores.noise.astype(float) ** 2
+    prior_variance = np.max(changes**2, axis=0)
+    with np.errstate(all="ignore"):
+        share_of_model = np.where(variance > 0, variance / (variance + prior_variance), 0)
+        shrunk = estimated + share_of_model * (nearest.measured.mean + changes - estimated)
+    g = [[check.formula.value(row[list(check.slots)]) for row in shrunk] for check in spec.checks]
+    # A policy whose heavy weights met no reward has a low estimate, but also too small a width. A
+    # better estimate alone would make it look safer than it is.
+    worse = np.fmax(scores.estimate, by_inequality(spec, np.array(g)).T)
+    return scores._replace(estimate=worse.astype(scores.estimate.dtype))
+
+
 def _standard_errors(moments: Moments, size_ratio: Array) -> Array:
     """Return the standard error of the safety episodes' mean about the candidate episodes'.
 
@@ -175,6 +212,8 @@ def _predict_exact_test(
     blocks: EpisodeBlocks,
     returns: ReturnEstimates,
     size_ratio: Array,
+    *,
+    is_cautious: bool,
 ) -> _PredictedTest:
     """Choose the reserves with the best predicted bounds, and predict the test.
 
@@ -191,9 +230,12 @@ def _predict_exact_test(
     growth = Moments(growth.mean, growth.sd, jnp.maximum(growth.count, 1))
     exponent = growth.mean + jnp.log(spec.deltas) / (size_ratio * growth.count)
     lowers = bound_at(estimands, trial, exponent)
-    errors = lowers - bound_at(estimands, trial, exponent - _standard_errors(growth, size_ratio))
+    growth_errors = _standard_errors(growth, size_ratio)
+    unlucky_lowers = bound_at(estimands, trial, exponent - growth_errors)
+    errors = lowers - unlucky_lowers
 
-    best = lowers.argmax(axis=0)
+    best = (unlucky_lowers if is_cautious else lowers).argmax(axis=0)
+    planned_growth = growth.mean - growth_errors if is_cautious else growth.mean
     lower, error = jnp.take_along_axis(jnp.stack([lowers, errors]), best[None, None], axis=1)[:, 0]
     first = jnp.clip(best - _RESERVES_IN_TEST // 2, 0, len(_RESERVES) - _RESERVES_IN_TEST)
     near_best = first + jnp.arange(_RESERVES_IN_TEST)[:, None]
@@ -207,7 +249,7 @@ def _predict_exact_test(
         noise=spec.upper_bounds(lower - error) - upper,
         tuning=trial._replace(
             reserve=jnp.take_along_axis(trial.reserve, near_best, axis=0),
-            growth=jnp.take_along_axis(growth.mean, near_best, axis=0),
+            growth=jnp.take_along_axis(planned_growth, near_best, axis=0),
         ),
     )
 

@@ -17,6 +17,7 @@ from seldojax.policies.multipliers import _Sample
 from seldojax.policies.preparation import encode_logs
 from seldojax.policies.reward_model import Regression
 from seldojax.policies.ridge import Centred, ridge
+from seldojax.tables.partition import draw_split
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -213,6 +214,39 @@ def test_no_bound_is_better_than_its_estimate_and_useless_policies_seldom_pass()
         assert result.upper_bounds[0] >= result.estimates[0]
         found.append(result.found)
     assert sum(found) <= stats.binom.isf(0.001, 40, 0.05)
+
+
+def clicks_with_luck(seed, lucky_rows):
+    """Thirty items are equally good, and are shown with chances that vary for unlogged reasons.
+
+    Among `lucky_rows`, one item was clicked in the three rows where it was least likely.
+    """
+    rng = np.random.default_rng(seed)
+    odds = np.exp(rng.normal(size=30) + 1.5 * rng.normal(size=(10_000, 30)))
+    chances = odds / odds.sum(axis=1, keepdims=True)
+    item = rng.multinomial(1, chances).argmax(axis=1)
+    chance = chances[np.arange(10_000), item]
+    is_clicked = rng.random(10_000) < 0.007
+    rows = lucky_rows[item[lucky_rows] == item[lucky_rows[chance[lucky_rows].argmin()]]]
+    is_clicked[rows[chance[rows].argsort()[:3]]] = True
+    return pd.DataFrame({"arm": item, "p": chance, "sale": is_clicked})
+
+
+@pytest.mark.slow
+def test_a_few_lucky_heavy_weights_spoil_neither_the_ladder_nor_the_bets(monkeypatch):
+    """Every policy has twice the return that the limit asks for.
+
+    The policy that is nearest to the logging one, with the best fixed bet, shows that in about two
+    thirds of such logs. A greedy policy seldom does, and nor does a timid bet.
+    """
+    monkeypatch.setattr("seldojax.policies.improving.entropy_of", lambda *arguments: [0])
+    candidate_rows = draw_split([0], 10_000, None, 0.6).candidate
+    options = SALES | {"logging": None, "probability": "p", "features": [], "model": "linear"}
+    results = [
+        sj.improve(clicks_with_luck(seed, candidate_rows), "J >= 0.5 * J_logged", **options)
+        for seed in range(20)
+    ]
+    assert sum(result.found for result in results) >= 11
 
 
 def test_an_action_with_a_vanishing_probability_is_not_taken():
