@@ -40,6 +40,7 @@ import seldojax as sj
 from seldojax.problems.environments import gridworld
 sj.sweep(gridworld(), [1000], trials=1000, progress=False)
 """
+_OTHER_SEEDS = range(2000, 2010)
 Rows = Iterator[Row]
 
 
@@ -224,13 +225,19 @@ def scale(arguments: argparse.Namespace, scratch: Path) -> Rows:
 
 
 def open_bandit(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    """Try to improve on each of the two Open Bandit files, under two constraints."""
+    """Try to improve on each of the two Open Bandit files, under two constraints.
+
+    The figures are for the default seed. Other seeds show how much a solution owes to its split.
+    """
     columns = {"action": "item_id", "reward": "click", "probability": "propensity_score"}
     for name in ("random", "bts"):
         logs = pd.read_csv(DATA / f"open_bandit_{name}.csv", dtype={"position": "category"})
         features = [*logs.filter(like="user_feature"), "position"]
         for constraint in ("J >= J_logged", "J >= 0.5 * J_logged"):
-            result = sj.improve(logs, constraint, features=features, reward_range=(0, 1), **columns)
+            options = {"features": features, "reward_range": (0, 1), **columns}
+            result, *others = (
+                sj.improve(logs, constraint, seed=seed, **options) for seed in (0, *_OTHER_SEEDS)
+            )
             report = result.unsafe_candidate.certificate
             yield {
                 "File": name,
@@ -240,6 +247,7 @@ def open_bandit(arguments: argparse.Namespace, scratch: Path) -> Rows:
                 "Estimated": report["estimated_return"],
                 "Effective rows": report["effective_sample_size"],
                 "Rows needed": report["episodes_needed"] or "",
+                "Solutions with 10 other seeds": sum(other.found for other in others),
             }
 
 

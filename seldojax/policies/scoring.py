@@ -80,9 +80,10 @@ class EpisodeScorer:
         return self.spec.has_ladder
 
     def for_search_on_host(self) -> "EpisodeScorer":
-        """Return the cautious scorer that `Multipliers` calls once for each policy.
+        """Return the scorer that `Multipliers` calls once for each policy.
 
-        Its episodes are sorted and put on the device here, since that can take half of a call.
+        Its episodes are sorted and put on the device here, since that can take half of a call. It
+        is cautious only for a bandit. With longer episodes, caution lost a little of the return.
         """
         episodes = self.episodes
         first, length, member = take_rows(
@@ -90,7 +91,9 @@ class EpisodeScorer:
             np.argsort(-episodes.length, kind="stable"),
         )
         in_order = Episodes(episodes.steps, first, length, member)
-        return jax.device_put(replace(self, episodes=in_order, is_sorted=True, is_cautious=True))
+        is_bandit = self.spec.rewards.one_step
+        scorer = replace(self, episodes=in_order, is_sorted=True, is_cautious=is_bandit)
+        return jax.device_put(scorer)
 
     @compiled
     def __call__(self, point: FlatTheta) -> Score:
@@ -159,8 +162,9 @@ def shrunk_to_model(
 
     One rare reward with a heavy weight can give a greedy policy an estimate so high that it seems
     the likeliest to pass, although its bound is very wide. So the model's prediction is taken as a
-    normal prior, whose deviation is the largest change that the model predicts for any policy. Each
-    estimate is replaced by its posterior mean, which leaves a precise one as it is.
+    normal prior, and each estimate is replaced by its posterior mean. The prior allows for the
+    largest change that the model predicts for any policy, and for one standard error, which the
+    model could have missed.
 
     Args:
         spec: the problem.
@@ -169,8 +173,10 @@ def shrunk_to_model(
         changes: how far each policy's measures are from that one's, according to the model.
     """
     estimated = scores.measured.mean.astype(float)
-    variance = scores.noise.astype(float) ** 2
-    prior_variance = np.max(changes**2, axis=0)
+    # The noise that a policy shares with the nearest one is no part of their difference.
+    shared_variance = nearest.noise.astype(float) ** 2
+    variance = scores.noise.astype(float) ** 2 - shared_variance
+    prior_variance = np.max(changes**2, axis=0) + shared_variance
     with np.errstate(all="ignore"):
         share_of_model = np.where(variance > 0, variance / (variance + prior_variance), 0)
         shrunk = estimated + share_of_model * (nearest.measured.mean + changes - estimated)
