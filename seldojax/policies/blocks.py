@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from seldojax.data.arrays import AnyArray
 from seldojax.data.loops import loop_shapes, repeat
 from seldojax.data.rows import take_rows
 from seldojax.policies.episodes import Episodes, Steps
@@ -68,7 +69,7 @@ class EpisodeBlocks:
         if not is_sorted:
             longest_first = take_rows(longest_first, jnp.argsort(-episodes.length))
 
-        def in_blocks(array: Array) -> Array:
+        def in_blocks(array: AnyArray) -> Array:
             """Pad the episodes to fill the last block, and make them the last axis of each."""
             padded = jnp.pad(array, [(0, -len(array) % size)] + [(0, 0)] * (array.ndim - 1))
             return jnp.moveaxis(padded.reshape(-1, size, *array.shape[1:]), 1, -1)

@@ -148,7 +148,7 @@ class Multipliers(Search):
 
         @cache
         def score_at(*point: float) -> Score:
-            return to_host(on_device(np.array(point, start.dtype)))
+            return to_host(on_device(jax.device_put(np.array(point, start.dtype))))
 
         best_action = self._following(self.advantages.single_action, _GREEDINESS[-1])
         found = [_Candidate(best_action, score_at(*best_action))]

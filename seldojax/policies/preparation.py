@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
@@ -124,7 +125,7 @@ def safety_share_needed(trial: Prepared, split: Split) -> float:
     if not trial.evaluator.spec.has_ladder:
         return SAFETY_FRACTION
     scorer = trial.evaluator.scorer(split.candidate, split.safety_count).for_search_on_host()
-    score = to_host(scorer(search.greediest().astype(np.float32)))
+    score = to_host(scorer(jax.device_put(search.greediest().astype(np.float32))))
     wanted = score.width + _SHARE_OF_MARGIN * (score.margin - score.width)
     for share in _SMALLER_SHARES:
         kept = share / SAFETY_FRACTION

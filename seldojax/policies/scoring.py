@@ -172,6 +172,7 @@ def shrunk_to_model(
         nearest: the score of the policy that is nearest to the logging one.
         changes: how far each policy's measures are from that one's, according to the model.
     """
+    xp = namespace(scores)
     estimated = scores.measured.mean.astype(float)
     # The noise that a policy shares with the nearest one is no part of their difference.
     shared_variance = nearest.noise.astype(float) ** 2
@@ -183,8 +184,8 @@ def shrunk_to_model(
     g = [[check.formula.value(row[list(check.slots)]) for row in shrunk] for check in spec.checks]
     # A policy whose heavy weights met no reward has a low estimate, but also too small a width. A
     # better estimate alone would make it look safer than it is.
-    worse = np.fmax(scores.estimate, by_inequality(spec, np.array(g)).T)
-    return scores._replace(estimate=worse.astype(scores.estimate.dtype))
+    worse = np.fmax(scores.estimate, by_inequality(spec, xp.asarray(g)).T)
+    return scores._replace(estimate=xp.asarray(worse, scores.estimate.dtype))
 
 
 def _standard_errors(moments: Moments, size_ratio: Array) -> Array:
