@@ -267,8 +267,8 @@ def _table(
     compared = [groups[place] for place in places]
     most_selected = None
     if len(compared) > 1:
-        fewest = np.array([grouping.count(each.surely)[places] for each in chosen.ranges])
-        most = np.array([grouping.count(each.possibly)[places] for each in chosen.ranges])
+        fewest = grouping.count_each([each.surely for each in chosen.ranges])[:, places]
+        most = grouping.count_each([each.possibly for each in chosen.ranges])[:, places]
         rates, ratios = bound_rates_and_ratios(fewest, most, rows[places], delta)
         for index, group in enumerate(compared):
             group["rate_interval"] = [float(rates.low[index]), float(rates.high[index])]

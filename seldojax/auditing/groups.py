@@ -10,6 +10,7 @@ several figures, then describes whole cells that are large enough.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -42,9 +43,16 @@ class Grouping:
     values: list[tuple[str, ...]]
     codes: Int[np.ndarray, " rows"]
 
-    def count(self, rows: Bool[np.ndarray, " rows"] | slice = slice(None)) -> np.ndarray:
-        """Count these rows in each group. By default, count all the rows."""
+    def count(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Count in each group the rows of a mask, or at some positions, or by default all."""
         return np.bincount(self.codes[rows] - UNKNOWN, minlength=len(self.values) + 1)[1:]
+
+    def count_each(self, masks: Sequence[Bool[np.ndarray, " rows"]]) -> np.ndarray:
+        """Return a row of counts for each mask. This is quick if the masks differ in few rows."""
+        in_all = reduce(np.logical_and, masks)
+        in_some = np.flatnonzero(reduce(np.logical_or, masks) & ~in_all)
+        shared = self.count(in_all)
+        return np.array([shared + self.count(in_some[mask[in_some]]) for mask in masks])
 
     def name(self, group: int | np.integer) -> str:
         """Return a group in words, such as "sex: F, region: west"."""

@@ -284,27 +284,34 @@ def _is_footer(rows: FileRows, row: int, above: np.ndarray, width: int) -> bool:
 
     figures = [position for position, cell in enumerate(cells[:width]) if re.search("[0-9]", cell)]
     figures = figures[:_MOST_SUMMED_COLUMNS]
-    is_labelled = bool(re.match(_TOTAL, filled[0]))
-    least_terms = 1 if is_labelled else _LEAST_TERMS
-    sums = sum(
-        _adds_up(rows, position, above, cells[position], least_terms) for position in figures
-    )
-    return sums > 0 if is_labelled else 2 * sums > len(figures)
+    if re.match(_TOTAL, filled[0]):
+        return any(_adds_up(rows, position, above, cells[position], 1) for position in figures)
+    # In most columns, a row of data has a larger value just above it. That saves reading them all.
+    largest = [
+        position
+        for position in figures
+        if _is_largest(rows, position, above[-_NEARBY_ROWS:], cells[position])
+    ]
+    if 2 * len(largest) <= len(figures):
+        return False
+    sums = [_adds_up(rows, position, above, cells[position], _LEAST_TERMS) for position in largest]
+    return 2 * sum(sums) > len(figures)
+
+
+def _is_largest(rows: FileRows, position: int, others: np.ndarray, cell: str) -> bool:
+    """Return whether a cell is larger in size than those of other rows, by either decimal mark."""
+    cells = pa.array([cell, *rows.column(position, others).to_pylist()])
+    sizes = [abs(numbers_in(cells, decimal)) for decimal in ".,"]
+    return any(np.isfinite(size[0]) and not (size[1:] >= size[0]).any() for size in sizes)
 
 
 def _adds_up(
     rows: FileRows, position: int, above: np.ndarray, total_cell: str, least_terms: int
 ) -> bool:
     """Return whether a cell is the sum of at least `least_terms` nonzero cells above it."""
-    nearby_cells = rows.column(position, above[-_NEARBY_ROWS:]).to_pylist()
-    cells = pa.array([total_cell, *nearby_cells])
     for decimal in ".,":
-        numbers = numbers_in(cells, decimal)
-        total = numbers[0]
+        (total,) = numbers_in(pa.array([total_cell]), decimal)
         if not np.isfinite(total):
-            continue
-        # Nearly every row of data has a larger value just above it, which saves reading them all.
-        if least_terms > 1 and (abs(numbers[1:]) >= abs(total)).any():
             continue
         terms = numbers_in(rows.column(position, above), decimal)
         terms = terms[np.isfinite(terms) & (terms != 0)]
