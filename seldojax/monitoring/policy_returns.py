@@ -28,7 +28,7 @@ from seldojax.monitoring.settings import MonitorSettings, ResolvedBatch, require
 from seldojax.monitoring.state import State
 from seldojax.policies.columns import column_of_numbers, matrix_of, values_of
 from seldojax.policies.episodes import first_steps
-from seldojax.policies.grouping import FoundEpisodes, find_episodes
+from seldojax.policies.grouping import FoundEpisodes, changed_rows, find_episodes
 from seldojax.policies.record import discounted_returns
 from seldojax.reports.policy_schema import PolicyCertificate
 from seldojax.reports.return_names import fixed_actions_by_name, returns_by_name
@@ -107,12 +107,7 @@ class NewEpisodes:
     def _require_fixed(self, name: str, rule: str) -> None:
         """Raise an error that ends with `rule` if a column changes within an episode."""
         column = self.steps.column(name)
-        if column.exact is None:
-            return
-        values = values_of(column)[self.rows]
-        has_changed = np.zeros(column.rows, bool)
-        has_changed[self.rows] = values != np.repeat(values[first_steps(self.length)], self.length)
-        column.refuse_rows(has_changed, rule)
+        column.refuse_rows(changed_rows(column, self.rows, self.length), rule)
 
 
 def _whole_episodes(

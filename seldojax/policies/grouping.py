@@ -7,14 +7,16 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
+from seldojax.data.column import Column
 from seldojax.data.frames import TableLike
 from seldojax.data.identifiers import columns_of, read_units
 from seldojax.data.quoting import quote_value
 from seldojax.data.table import Table
 from seldojax.errors import InputError
-from seldojax.policies.columns import RowPlace, numbered_from_0
+from seldojax.policies.columns import RowPlace, numbered_from_0, values_of
+from seldojax.policies.episodes import first_steps
 from seldojax.policies.terminal import read_flagged_episodes
 
 # A column with such a name is taken to give the order of an episode's steps.
@@ -68,6 +70,20 @@ def find_episodes(
             episode_of_step = np.repeat(np.arange(len(found.length)), found.length)
             _require_in_order(name, np.asarray(times)[found.rows], episode_of_step)
     return found
+
+
+def changed_rows(
+    column: Column, rows: Int[np.ndarray, " steps"], length: Int[np.ndarray, " episodes"]
+) -> Bool[np.ndarray, " rows"]:
+    """Mark the rows in which a column has another value than at their episode's first step.
+
+    `rows` and `length` are as in `FoundEpisodes`. A column that has no exact values is not read.
+    """
+    has_changed = np.zeros(column.rows, bool)
+    if column.exact is not None:
+        values = values_of(column)[rows]
+        has_changed[rows] = values != np.repeat(values[first_steps(length)], length)
+    return has_changed
 
 
 def _group_by_episode(

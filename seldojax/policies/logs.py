@@ -35,7 +35,7 @@ from seldojax.policies.columns import (
 from seldojax.policies.continuous.reading import ContinuousActions, read_continuous
 from seldojax.policies.episodes import Episodes, Steps, first_steps, members, step_faults
 from seldojax.policies.fixed_split import FIXED_SPLIT_ASSUMPTION, read_fixed_split
-from seldojax.policies.grouping import find_episodes
+from seldojax.policies.grouping import changed_rows, find_episodes
 from seldojax.policies.language import read_returns
 from seldojax.policies.returns import Group, Rewards, measures_in, return_of
 from seldojax.policies.rounding import describe_rounding, rounding_errors
@@ -446,27 +446,18 @@ def _require_one_unit_per_episode(logs: Logs, unit: str) -> None:
     # The unit may also be a level of a frame's index, which is not among the table's columns.
     columns = dict(columns_of(logs.source))
     column = read_column(unit, columns[find_name(unit, list(columns))])
-    if column.exact is None:
-        return
-    has_changed = np.zeros(column.rows, bool)
-    has_changed[logs.rows] = _differs_from_start(logs, column)
     column.refuse_rows(
-        has_changed, "its episode began with another unit. Sort the rows by unit, and then by time"
+        changed_rows(column, logs.rows, logs.length),
+        "its episode began with another unit. Sort the rows by unit, and then by time",
     )
-
-
-def _differs_from_start(logs: Logs, column: Column) -> Bool[np.ndarray, " steps"]:
-    """Mark the steps at which a column has another value than at their episode's first step."""
-    values = values_of(column)[logs.rows]
-    return values != np.repeat(values[logs.first], logs.length)
 
 
 def _require_fixed_groups(logs: Logs, place: RowPlace) -> None:
     """Raise an error if a column that defines a group changes within an episode."""
     for name in logs.group_columns:
-        has_changed = _differs_from_start(logs, logs.table.column(name))
+        has_changed = changed_rows(logs.table.column(name), logs.rows, logs.length)
         if has_changed.any():
             raise InputError(
                 f"A group must be fixed at its episode's start, but column {name!r} changes in"
-                f" {place(int(logs.rows[has_changed.argmax()]))}"
+                f" {place(int(has_changed.argmax()))}"
             )
