@@ -75,10 +75,15 @@ def cached() -> Figures:
 
 
 def certify() -> Figures:
-    """Time a first certificate, and one for another number of rows."""
+    """Time a first certificate, and others for other numbers of rows.
+
+    Those get a median, because one pause to collect garbage takes longer than several of them.
+    """
+    first = seconds(certify_table(5000))
+    others = [seconds(certify_table(rows)) for rows in (5500, 6000, 6500)]
     return {
-        "First `sj.certify`": seconds(certify_table(5000)),
-        "`sj.certify` on another number of rows": seconds(certify_table(6000)),
+        "First `sj.certify`": first,
+        "`sj.certify` on another number of rows": statistics.median(others),
     }
 
 
