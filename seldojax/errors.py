@@ -87,3 +87,8 @@ def printable(text: object) -> str:
     """Return the text with its control characters spelt out, so that no terminal acts on them."""
     # The `repr` of such a character is its escape sequence between two quotes.
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 cell" or "2 cells"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

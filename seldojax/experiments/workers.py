@@ -23,6 +23,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 from seldojax.compiling.lowering import jit_with_every_argument
 from seldojax.compiling.programs import Program, build, take_apart
 from seldojax.compiling.tuning import BATCHED, CompilerOptions
+from seldojax.errors import counted
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -80,8 +81,8 @@ class Workers:
     def describe(self) -> str:
         """Return words for the hardware, such as "1 cpu device on 2 cores"."""
         kinds = Counter(device.device_kind for device in self.devices)
-        devices = ", ".join(_counted(count, f"{kind} device") for kind, count in kinds.items())
-        return f"{devices} on {_counted(self.cores, 'core')}" if self.on_cpu else devices
+        devices = ", ".join(counted(count, f"{kind} device") for kind, count in kinds.items())
+        return f"{devices} on {counted(self.cores, 'core')}" if self.on_cpu else devices
 
     @property
     def places(self) -> int:
@@ -229,8 +230,3 @@ def _count_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def _counted(count: int, noun: str) -> str:
-    """Return the number with the noun, in the plural if it needs to be."""
-    return f"{count} {noun}s" if count > 1 else f"{count} {noun}"

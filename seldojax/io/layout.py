@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seldojax.errors import InputError
+from seldojax.errors import InputError, counted
 from seldojax.io.numerals import numbers_in
 from seldojax.io.rows import SAMPLE_ROWS, FileRows
 from seldojax.io.spelling import folded, is_number, matches, shown
@@ -150,7 +150,7 @@ def _require_default_header(
         advice = "Put a line of column names above it"
     elif not filled_width <= len(default_header) <= rows.lengths[first_row]:
         advice = (
-            f"It has {_counted(filled_width, 'cell')}, where {len(default_header):,} are expected"
+            f"It has {counted(filled_width, 'cell')}, where {len(default_header):,} are expected"
         )
     else:
         return
@@ -251,7 +251,7 @@ def _refuse_cut_off_row(rows: FileRows, body: np.ndarray, width: int) -> None:
     starts_a_cell = any(other[len(cells) - 1].startswith(cells[-1]) for other in whole_rows)
     if not rows.ends_line or repeats_a_cell or starts_a_cell:
         raise InputError(
-            f"line {rows.lines[row]:,} has {_counted(len(cells), 'cell')}, but the header names"
+            f"line {rows.lines[row]:,} has {counted(len(cells), 'cell')}, but the header names"
             f" {width:,}: {shown(rows.text(row))}. The file seems to be cut off in its last row."
             " Copy it again, or delete that line"
         )
@@ -339,7 +339,7 @@ def _refuse_uneven_rows(
     if header is not None:
         expected = f"the header on line {rows.lines[header]:,} names {width:,}"
     raise InputError(
-        f"line {rows.lines[row]:,} has {_counted(rows.lengths[row], 'cell')}, but {expected}:"
+        f"line {rows.lines[row]:,} has {counted(rows.lengths[row], 'cell')}, but {expected}:"
         f" {shown(rows.text(row))}. {advice}"
     )
 
@@ -369,7 +369,7 @@ def _note_on_skipped(rows: FileRows, skipped: np.ndarray, noun: str, where: str 
         lines.append("...")
     label = "line" if len(skipped) == 1 else "lines"
     quotation = f": {shown(rows.text(skipped[0]))}" if where else ""
-    return f"Skipped {_counted(len(skipped), noun)}{where} ({label} {', '.join(lines)}){quotation}."
+    return f"Skipped {counted(len(skipped), noun)}{where} ({label} {', '.join(lines)}){quotation}."
 
 
 def _note_on_swallowed_rows(rows: FileRows, width: int) -> str | None:
@@ -392,8 +392,3 @@ def _among(rows: np.ndarray, body: np.ndarray) -> np.ndarray:
         return body
     nearest = body.take(np.searchsorted(body, rows), mode="clip")
     return rows[nearest == rows]
-
-
-def _counted(count: int, noun: str) -> str:
-    """Return a count with its noun, such as "1 cell" or "2 cells"."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
