@@ -3,9 +3,10 @@
 `seldojax.tables.files.read_table` is the way in for a table, and docs/files.md states its results.
 A table passes through these steps:
 
-1. `sources` decompresses a file, and turns its text into UTF-8.
+1. `decoding` decompresses a file, and turns its text into UTF-8.
 2. `splitting` splits text into cells. `workbook` takes the cells of a sheet instead.
-3. `layout` finds the header and the rows of data among titles, totals and footnotes.
+3. `layout` finds the header and the rows of data. `titles` finds what stands above them, and
+   `footers` the totals and footnotes below.
 4. `header` names the columns.
 5. `cells` decides whether a column holds numbers, flags or categories, and reads it.
 

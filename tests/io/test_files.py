@@ -11,7 +11,7 @@ import pytest
 from small_files import CLEAN, EXPECTED, column, save_and_read, usable
 
 from seldojax.errors import InputError
-from seldojax.io import rows, sources
+from seldojax.io import decoding, rows
 from seldojax.tables.files import read_table
 
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -114,7 +114,7 @@ def test_paths_and_limits(read, tmp_path, monkeypatch):
     for content in (CLEAN, EXPECTED):
         with pytest.raises(InputError, match="cells, and the limit is 8"):
             read(content)
-    monkeypatch.setattr(sources, "MAX_BYTES", 10)
+    monkeypatch.setattr(decoding, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="larger than the limit"):
         read(CLEAN)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from seldojax.errors import InputError
-from seldojax.io import sources, splitting
+from seldojax.io import decoding, splitting
 from seldojax.io.splitting import split_cells
 from seldojax.tables.files import read_table
 
@@ -88,7 +88,7 @@ def test_a_table_saved_another_way_is_read_and_written_alike(name, tmp_path):
 @pytest.mark.parametrize("text", ["a,b\né,1\n", "€;%\n1,5;£\n", "x\n" + "1\n" * 5000 + "ÿþ¤§\n"])
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 def test_text_that_is_unlike_prose_is_decoded(text, encoding):
-    assert sources.as_utf8(text.encode(encoding))[0].decode() == text
+    assert decoding.as_utf8(text.encode(encoding))[0].decode() == text
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_damaged_or_oversized_file_is_refused(name, tmp_path, monkeypatch):
         with pytest.raises(InputError, match="cannot read"):
             read_table(path)
     path.write_bytes(whole)
-    monkeypatch.setattr(sources, "MAX_BYTES", 1500)  # more than any compressed file here
+    monkeypatch.setattr(decoding, "MAX_BYTES", 1500)  # more than any compressed file here
     with pytest.raises(InputError, match="larger than the limit"):
         read_table(path)
 
