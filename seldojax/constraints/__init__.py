@@ -20,8 +20,8 @@ This constraint limits the gap between the false positive rates of two groups:
 2. `symmetry.py` acts only if there are two labels and nothing says which is positive. It asks the
    user, unless it can prove that g is the same for either. Here the labels are 0 and 1.
 3. `source.py` turns the text into a Python syntax tree, and points at the spot of any error.
-4. `parser.py` walks that tree. It reads `[M]` as a
-   `Condition` (`conditions.py`). It would hand `demographic_parity(sex)` to `definitions.py`.
+4. `parser.py` walks that tree. With `condition_parser.py`, it reads `[M]` as a `Condition`
+   (`conditions.py`). It would hand `demographic_parity(sex)` to `definitions.py`.
 5. `catalogue.py` looks `FPR` up in `built_in.py`, where it is the share of positive predictions
    among the rows whose target is negative. `labels.py` finds the classes, and `classifier.py`
    makes a `Measure` (`measure.py`) of that description, as `regressor.py` does for an error. The

@@ -7,7 +7,7 @@ import ast
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from seldojax.constraints.parser import read_value
+from seldojax.constraints.condition_parser import read_value
 from seldojax.constraints.source import Source
 from seldojax.data.quoting import Value, composed, quote_value
 
