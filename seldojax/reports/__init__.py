@@ -9,6 +9,7 @@ nothing else about the fit. Start with `schema`, which describes its keys.
 | `schema`, `policy_schema` | The keys of a model's certificate, and of a policy's. |
 | `report_json` | The keys that come from the safety test, for any `Report`. |
 | `certificate` | The keys that record the fit: its date, its rows and its assumptions. |
+| `group_sets` | The sets of groups that the constraints compare, and the rows of each group. |
 | `group_rates` | The key `comparisons`, with each group's rates on the safety rows. |
 | `performance` | The keys `performance`, `class_counts` and `errors`, on how well it predicts. |
 | `differencing` | Choosing the groups of those keys, so that no subtraction singles anyone out. |

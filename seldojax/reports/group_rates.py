@@ -1,9 +1,8 @@
 """This module computes each group's rates on the safety rows, for a certificate's `comparisons`.
 
-It finds the sets of groups that the constraints name. For every group it records the same few
-rates, whichever of them is constrained, for the certified model and for the unconstrained one. The
-figures describe the safety rows and are no part of the promise. Each has a 95% interval, with
-z = 1.96:
+`group_sets` finds the groups that the constraints name. Every group gets the same few rates,
+whichever of them is constrained, for the certified model and for the unconstrained one. The figures
+describe the safety rows and are no part of the promise. Each has a 95% interval, with z = 1.96:
 
     for a share p of n rows:      (n p + z^2 / 2 +- z sqrt(n p (1 - p) + z^2 / 4)) / (n + z^2)
     for the mean m of n errors:   m +- z s / sqrt(n), where s is their standard deviation
@@ -13,26 +12,26 @@ statistical inference" (Journal of the American Statistical Association 22, 1927
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import compress
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
-import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from seldojax.algorithm.usefulness import Group
-from seldojax.constraints.built_in import MEASURES, Accuracy, Error, Event, Rate, rate_of_cell
-from seldojax.constraints.conditions import Condition
-from seldojax.constraints.constraint import Constraint, group_of
+from seldojax.constraints.built_in import MEASURES, Accuracy, Error, Event, Rate
+from seldojax.constraints.constraint import Constraint
 from seldojax.data.column import encoded
-from seldojax.data.quoting import quote_value
 from seldojax.data.split import Units
 from seldojax.data.task import Task
+from seldojax.reports.group_sets import (
+    RATES_WITH_A_POSITIVE_LABEL,
+    GroupSet,
+    find_group_sets,
+    members,
+)
 from seldojax.reports.schema import (
     MODELS,
-    RATIO_OF_POSITIVE_RATES,
     Z_OF_INTERVALS,
     GroupComparison,
     GroupJson,
@@ -41,10 +40,10 @@ from seldojax.reports.schema import (
 )
 from seldojax.reports.small_groups import withhold_in
 
-# These measures are recorded for every group, in this order. Any `Rate` or `Error` that has words
-# in `constraints.built_in` may be added. A measure that is not here can still be constrained.
+# These measures, or `RATES_WITH_A_POSITIVE_LABEL`, are recorded for every group, in this order. Any
+# `Rate` or `Error` that has words in `constraints.built_in` may be added. A measure that is not
+# listed can still be constrained.
 _RATES_OF_A_REGRESSOR = ("Mean_Error", "Mean_Absolute_Error")
-_RATES_WITH_A_POSITIVE_LABEL = ("PR", "FNR", "FPR", "Precision", "ACC")
 _RATES_WITH_NO_POSITIVE_LABEL = ("ACC",)
 
 # The mean of fewer errors than this gets no interval, since it may be far from normal. This is the
@@ -53,21 +52,6 @@ _LEAST_ROWS_FOR_NORMAL = 30
 # A certificate stores this many significant digits. They are more than the page shows, and enough
 # for `small_groups` to count the rows behind a small group's interval.
 _STORED_DIGITS = 6
-
-
-@dataclass
-class _GroupSet:
-    """A `_GroupSet` holds groups that are compared with each other, and what is said about them.
-
-    Attributes:
-        groups: the groups, in the order in which a constraint first names them.
-        rates: the rates that constraints name in these groups.
-        limited: those whose gap between the groups is limited.
-    """
-
-    groups: list[Group] = field(default_factory=list)
-    rates: set[str] = field(default_factory=set)
-    limited: set[str] = field(default_factory=set)
 
 
 class _RateTerms(NamedTuple):
@@ -129,7 +113,7 @@ def compare_groups(
         has_labels: whether the rows' target is known. If not, no rate that needs it is returned.
     """
     truth = columns[task.target]
-    group_sets = _group_sets(constraints, task)
+    group_sets = find_group_sets(constraints, task)
     names = [
         name for name in _rates_to_record(task, group_sets) if has_labels or _is_label_free(name)
     ]
@@ -173,154 +157,16 @@ def joined_comparisons(unlabelled: GroupComparison, labelled: GroupComparison) -
     return {**unlabelled, "groups": groups}
 
 
-def ungrouped_rows(
-    task: Task, constraints: Sequence[Constraint], columns: Mapping[str, np.ndarray]
-) -> list[Bool[np.ndarray, " rows"]]:
-    """Mark, for each set of groups that `compare_groups` returns, the rows that are in none."""
-    return [
-        ~np.any([inside for _, inside in _members(group_set.groups, columns)], axis=0)
-        for group_set in _group_sets(constraints, task)
-    ]
-
-
-def rows_of_groups(
-    task: Task, constraints: Sequence[Constraint], columns: Mapping[str, np.ndarray]
-) -> list[list[tuple[str, np.ndarray]]]:
-    """List, for each set that `compare_groups` returns, its groups' names and rows' positions.
-
-    The rest of the rows beside a lone group is named after it, so that the sets can share a table.
-    """
-    group_sets = []
-    for group_set in _group_sets(constraints, task):
-        names, masks = zip(*_members(group_set.groups, columns), strict=True)
-        if len(group_set.groups) == 1:
-            names = (names[0], f"all but {names[0]}")
-        group_sets.append(list(zip(names, map(np.flatnonzero, masks), strict=True)))
-    return group_sets
-
-
 def _is_label_free(name: str) -> bool:
     """Return whether a built-in measure reads only the predictions."""
     entry = MEASURES[name]
     return isinstance(entry, Rate) and entry.among is None and entry.counts.subject != "target"
 
 
-def _group_sets(constraints: Sequence[Constraint], task: Task) -> list[_GroupSet]:
-    """Return the sets of groups that the constraints name. Constraints may share a set."""
-    merged: dict[frozenset[Group], _GroupSet] = {}
-    for constraint in constraints:
-        for named in _group_sets_of(constraint, task):
-            group_set = merged.setdefault(frozenset(named.groups), _GroupSet(named.groups))
-            group_set.rates |= named.rates
-            if len(named.groups) > 1:
-                group_set.limited |= _limited_gaps(constraint, named.rates, task)
-    return list(merged.values())
-
-
-def _group_sets_of(constraint: Constraint, task: Task) -> list[_GroupSet]:
-    """Return one constraint's sets of groups, each with the rates that it names in them."""
-    by_columns: dict[tuple[str | int, ...], _GroupSet] = {}
-    for measure in constraint.measures_as_written:
-        group = group_of(measure, task.target)
-        if not group:
-            continue
-        # Named definitions compare the groups of each column apart. Without them, all the groups
-        # are one set, so that flags such as [M] and [F] are compared with each other.
-        columns = tuple(condition.key for condition in group) if constraint.groups else ()
-        group_set = by_columns.setdefault(columns, _GroupSet())
-        if group not in group_set.groups:
-            group_set.groups.append(group)
-        group_set.rates.add(_recorded_name(measure.name, task))
-    return list(by_columns.values())
-
-
-def _plain_name(measure_name: str, task: Task) -> str:
-    """Return a measure's name without its conditions."""
-    name, _, _ = measure_name.partition(" | ")
-    if task.positive is None:
-        return name
-    # PR_[label] is the same as PR if the label is the positive one.
-    return name.removesuffix(f"_[{quote_value(task.positive)}]")
-
-
-def _recorded_name(measure_name: str, task: Task) -> str:
-    """Return the recorded rate that a measure equals or complements, or else the measure's name.
-
-    For example, TPR is 1 - FNR, so a gap in one is the same gap in the other.
-    """
-    name = _plain_name(measure_name, task)
-    name = rate_of_cell(name) or name
-    entry = MEASURES.get(name)
-    if isinstance(entry, Rate):
-        for recorded_name in _RATES_WITH_A_POSITIVE_LABEL:
-            recorded = MEASURES[recorded_name]
-            # Two rates among the same rows count the same event or opposite ones.
-            if isinstance(recorded, Rate) and recorded.among == entry.among:
-                return recorded_name
-    return name
-
-
-def _limited_gaps(constraint: Constraint, rates: set[str], task: Task) -> set[str]:
-    """Return those of a constraint's rates whose gap it limits.
-
-    It limits a gap if g rises with the rate in one group and falls with it in another. If g is
-    linear, one inequality must do both, since two separate limits say nothing of a gap.
-    """
-    linear = constraint.formula.linear
-    if linear is not None:
-        subtracts = linear.numerators.min(axis=1) < 0
-        adds = linear.numerators.max(axis=1) > 0
-        if not np.any(subtracts & adds):
-            return set()
-    names = [_plain_name(measure.name, task) for measure in constraint.measures]
-    recorded = [_recorded_name(name, task) for name in names]
-    falls, rises = _directions(constraint).T
-    rises_with = set(compress(recorded, rises))
-    falls_with = set(compress(recorded, falls))
-    limited = rates & rises_with & falls_with
-    if any(map(rate_of_cell, names)):
-        # PR or NR is then the denominator of a rate such as precision, and is not itself limited.
-        limited.discard("PR")
-    if linear is not None and linear.has_ratios and "PR" in limited and "PR" in names:
-        return (limited - {"PR"}) | {RATIO_OF_POSITIVE_RATES}
-    return limited
-
-
-def _directions(constraint: Constraint) -> Bool[np.ndarray, "measures 2"]:
-    """Return whether g can fall, and whether it can rise, as each of its measures grows.
-
-    A formula with no linear form is judged by its slopes at one point, where all the rates differ.
-    """
-    formula = constraint.formula
-    if formula.linear is not None:
-        return np.array(formula.sides)
-    slopes = np.asarray(jax.grad(formula.value)(np.linspace(0.3, 0.7, len(formula.sides))))
-    return np.stack([slopes < 0, slopes > 0], axis=1)
-
-
-def _members(
-    groups: Sequence[Group], columns: Mapping[str, np.ndarray]
-) -> Iterator[tuple[str, Bool[np.ndarray, " rows"]]]:
-    """Yield each group's name and a mask of its rows. A lone group is set beside the rest."""
-    for group in groups:
-        masks = [condition.holds(columns[str(condition.key)]) for condition in group]
-        inside = np.all(masks, axis=0)
-        yield ", ".join(map(_condition_in_words, group)), inside
-        if len(groups) == 1:
-            yield "all others", ~inside
-
-
-def _condition_in_words(condition: Condition) -> str:
-    """Write a choice of values as `city: Rome or Oslo`, and any other condition as it is typed."""
-    if condition.op == "in" and condition.allowed is None:
-        return f"{condition.key}: {' or '.join(map(str, condition.values))}"
-    return str(condition)
-
-
 def _groups_as_json(groups: Sequence[Group], scored: _ScoredRows) -> list[GroupJson]:
     """Return each group's name, its number of rows, and both models' rates in it."""
     entries = []
-    for name, inside in _members(groups, scored.columns):
+    for name, inside in members(groups, scored.columns):
         rows = np.flatnonzero(inside)
         entry: GroupJson = {
             "name": name,
@@ -339,7 +185,7 @@ def _add_rates_per_row(
 
     They have no intervals, because the rows of one unit are not independent.
     """
-    for entry, (_, inside) in zip(entries, _members(groups, every_row.columns), strict=True):
+    for entry, (_, inside) in zip(entries, members(groups, every_row.columns), strict=True):
         rates = _rates_as_json(every_row.certified, np.flatnonzero(inside))
         entry["per_row"] = {rate: RateEstimate(*figures).value for rate, figures in rates.items()}
 
@@ -352,7 +198,7 @@ def _rates_as_json(rates: Mapping[str, _RateTerms], rows: np.ndarray) -> RatesJs
     }
 
 
-def _rates_to_record(task: Task, group_sets: Sequence[_GroupSet]) -> list[str]:
+def _rates_to_record(task: Task, group_sets: Sequence[GroupSet]) -> list[str]:
     """Return the usual rates for this task, and then any other `Rate` that is constrained."""
     if task.classes is None:
         return list(_RATES_OF_A_REGRESSOR)
@@ -364,7 +210,7 @@ def _rates_to_record(task: Task, group_sets: Sequence[_GroupSet]) -> list[str]:
         for name, entry in MEASURES.items()
         if name in constrained and isinstance(entry, Rate) and entry.words is not None
     ]
-    return list(dict.fromkeys([*_RATES_WITH_A_POSITIVE_LABEL, *others]))
+    return list(dict.fromkeys([*RATES_WITH_A_POSITIVE_LABEL, *others]))
 
 
 def _rate_terms(

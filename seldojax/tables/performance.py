@@ -7,7 +7,7 @@ import numpy as np
 from seldojax.algorithm.results.withholding import is_small
 from seldojax.data.split import Split
 from seldojax.reports.differencing import Kinds, Rows, has_few
-from seldojax.reports.group_rates import rows_of_groups
+from seldojax.reports.group_sets import rows_of_groups
 from seldojax.reports.performance import (
     ALL_ROWS,
     Judged,

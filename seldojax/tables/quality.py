@@ -8,7 +8,7 @@ from jaxtyping import Bool
 from seldojax.algorithm.results.withholding import is_small, withheld_groups
 from seldojax.constraints.reading import finite
 from seldojax.data.quoting import Value
-from seldojax.reports.group_rates import ungrouped_rows
+from seldojax.reports.group_sets import ungrouped_rows
 from seldojax.reports.schema import ClassJson, DecisionsJson, Quality, ScoredKey
 from seldojax.tables.evaluator import SafetyRows
 from seldojax.tables.labelled_rows import LabelledRows, repeated
