@@ -19,7 +19,8 @@ from seldojax.data.rows import RowFn
 from seldojax.data.table import Table
 from seldojax.errors import InputError
 from seldojax.policies.certify import certify_policy
-from seldojax.policies.logs import LogOptions, read_logs
+from seldojax.policies.log_options import LogOptions
+from seldojax.policies.logs import read_logs
 from seldojax.safety.spec import Deltas
 
 

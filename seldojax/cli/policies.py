@@ -28,7 +28,7 @@ from seldojax.errors import InputError, printable
 
 if TYPE_CHECKING:
     from seldojax.data.quoting import Value
-    from seldojax.policies.logs import LogOptions
+    from seldojax.policies.log_options import LogOptions
     from seldojax.tables.files import TableFile
 
 LogsFile = Annotated[

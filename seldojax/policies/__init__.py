@@ -7,7 +7,8 @@ them to `algorithm.engine.run`. Start with `improving.improve_on`, which shows e
 | --- | --- |
 | `improving`, `certify` | `improve`, and the test of a given policy, on a table of logs. |
 | `objective`, `padded` | `PolicyReturn`, by which `qsa` and sweeps take episodes as arrays. |
-| `logs`, `columns`, `rounding` | Reading a table of logs. |
+| `logs`, `log_options` | Reading a table of logs, and the arguments that describe it. |
+| `logged_steps`, `columns`, `rounding` | Reading its actions, rewards and probabilities. |
 | `grouping`, `terminal` | Finding its episodes, from identifiers or from flags. |
 | `fixed_split`, `features`, `given` | Its split, features and given policy. |
 | `returns`, `language` | What a return is, and its names in constraints. |

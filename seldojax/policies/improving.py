@@ -26,7 +26,8 @@ from seldojax.policies.continuous.checks import check_continuous_logs
 from seldojax.policies.continuous.improving import improve_continuous
 from seldojax.policies.features import feature_names, notes_on_encoding
 from seldojax.policies.learner import PolicyLearner
-from seldojax.policies.logs import LogOptions, Logs, read_logs
+from seldojax.policies.log_options import LogOptions
+from seldojax.policies.logs import Logs, read_logs
 from seldojax.policies.policy import Policy
 from seldojax.policies.preparation import encode_logs, prepare_search, safety_share_needed
 from seldojax.policies.record import record_of_run

@@ -1,13 +1,14 @@
 """This module reads a table that has a row for each logged step.
 
-It checks each cell, and the arguments that describe the table. `grouping` finds the episodes. The
-statistical checks, which ask whether the logs as a whole can be believed, are in `checks`.
+`log_options` checks the arguments that describe the table, `logged_steps` reads and checks each
+cell, and `grouping` finds the episodes. The statistical checks, which ask whether the logs as a
+whole can be believed, are in `checks`.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypedDict, Unpack
+from typing import Unpack
 
 import jax
 import numpy as np
@@ -16,70 +17,27 @@ from jaxtyping import Bool, Int
 from seldojax.algorithm.inputs import GivenConstraints
 from seldojax.algorithm.objective import GivenUnit
 from seldojax.constraints.constraint import Constraint
-from seldojax.data.arrays import AnyArray, as_array
-from seldojax.data.column import Column, read_column
+from seldojax.data.arrays import as_array
+from seldojax.data.column import read_column
 from seldojax.data.frames import TableLike, is_pandas
 from seldojax.data.identifiers import columns_of, read_units
-from seldojax.data.quoting import Value, quote_name, quote_value
+from seldojax.data.quoting import Value
 from seldojax.data.split import Units
 from seldojax.data.table import Table, find_name
 from seldojax.errors import InputError
 from seldojax.policies.columns import (
     RowPlace,
-    column_of_numbers,
-    columns_by_action,
-    matrix_of,
     numbered_from_0,
     values_of,
 )
-from seldojax.policies.continuous.reading import ContinuousActions, read_continuous
-from seldojax.policies.episodes import Episodes, Steps, first_steps, members, step_faults
-from seldojax.policies.fixed_split import FIXED_SPLIT_ASSUMPTION, read_fixed_split
+from seldojax.policies.continuous.reading import ContinuousActions
+from seldojax.policies.episodes import Episodes, Steps, first_steps, members
+from seldojax.policies.fixed_split import FIXED_SPLIT_ASSUMPTION
 from seldojax.policies.grouping import changed_rows, find_episodes
 from seldojax.policies.language import read_returns
+from seldojax.policies.log_options import LogOptions, require_complete
+from seldojax.policies.logged_steps import as_tested, read_steps
 from seldojax.policies.returns import Group, Rewards, measures_in, return_of
-from seldojax.policies.rounding import describe_rounding, rounding_errors
-
-# Every action is scored at every step. A column with more values is probably not one of actions.
-# The limit is a judgement.
-_MOST_ACTIONS = 1000
-# One probability for all the rows is taken as 1/K if it is within this share of it, so that 0.33
-# stands for a third. The second number is the spread that still counts as one probability.
-_UNIFORM_TOLERANCE = 0.02
-_SAME_PROBABILITY = 1e-6
-# A message about a row shows at most this many of its probabilities.
-_MOST_PROBABILITIES_SHOWN = 12
-_WHAT_TO_LOG = (
-    "The logs need the probabilities with which their actions were drawn: pass probability= or pass"
-    ' logging=. For a fixed split, as in an A/B test, pass logging={"a": 0.7, "b": 0.3}. If the'
-    " probabilities were not recorded, no policy can be certified from these logs, since estimates"
-    " of them void the promise. From now on, draw each action at random, and log the features, the"
-    " action, the reward and every action's probability at that moment, with all its digits."
-    " For a continuous action, log its density, and pass density=."
-)
-
-
-class LogOptions(TypedDict, total=False):
-    """These keyword arguments describe a table of logs. `improve` documents each of them.
-
-    A function that passes them on declares `**options: Unpack[LogOptions]`.
-    """
-
-    action: str
-    reward: str
-    reward_range: Sequence[float]
-    probability: str | None
-    logging: str | Mapping[Value, float] | None
-    episode: str | None
-    terminal: str | None
-    truncated: str | None
-    gamma: float | None
-    horizon: int | None
-    other_rewards: Mapping[str, Sequence[float]] | None
-    context: Sequence[str] | None
-    exact_probabilities: bool
-    density: str | None
-    action_range: Sequence[float] | None
 
 
 @dataclass(frozen=True)
@@ -199,7 +157,7 @@ def read_logs(
         place: says where the user finds a row.
         options: the arguments of `improve` that describe the logs.
     """
-    _require_complete(options)
+    require_complete(options)
     gamma = options.get("gamma")
     horizon = options.get("horizon")
     episode = options.get("episode")
@@ -210,7 +168,7 @@ def read_logs(
         gamma=1 if gamma is None else gamma,
         horizon=1 if horizon is None else horizon,
     )
-    read = _read_steps(table, rewards, options, place)
+    read = read_steps(table, rewards, options, place)
     rows, length, flags, note = find_episodes(
         table,
         source,
@@ -223,7 +181,7 @@ def read_logs(
     )
     outcomes = (*read.outcomes, *(name for name in flags if name not in read.outcomes))
     if read.continuous is None:
-        steps, assumption = _as_tested(
+        steps, assumption = as_tested(
             read.steps, len(read.actions), options.get("exact_probabilities", False)
         )
     else:
@@ -254,172 +212,6 @@ def read_logs(
     )
     _require_fixed_groups(logs, place)
     return logs
-
-
-def _require_complete(options: LogOptions) -> None:
-    """Raise an error if an argument is unknown or missing, or does not go with the others."""
-    unknown = [name for name in options if name not in LogOptions.__annotations__]
-    if unknown:
-        raise InputError(f"There is no argument {unknown[0]!r}")
-    if options.get("action") is None or options.get("reward") is None:
-        raise InputError("Logs need the columns of their actions and rewards: action= and reward=")
-    if options.get("density") is not None:
-        if options.get("probability") is not None or options.get("logging") is not None:
-            raise InputError("density= takes the place of probability= and logging=: pass only one")
-    elif options.get("action_range") is not None:
-        raise InputError("action_range is for a continuous action: pass density=, its column")
-    elif options.get("probability") is None and options.get("logging") is None:
-        raise InputError(_WHAT_TO_LOG)
-    if options.get("probability") is not None and options.get("logging") is not None:
-        raise InputError("Give the probabilities in one way: pass probability= or pass logging=")
-    horizon = options.get("horizon")
-    has_terminal = options.get("terminal") is not None
-    if options.get("episode") is not None and has_terminal:
-        raise InputError("Mark the episodes in one way: pass episode= or pass terminal=")
-    if options.get("truncated") is not None and not has_terminal:
-        raise InputError("A flag of truncation goes with a flag of the true ends: pass terminal=")
-    if options.get("episode") is not None or has_terminal:
-        if horizon is None:
-            raise InputError("Episodes need the most steps that one can have: pass horizon=")
-    elif options.get("gamma") is not None or horizon not in (None, 1):
-        raise InputError("A discount or a horizon needs episodes: pass episode= or pass terminal=")
-
-
-class _ReadSteps(NamedTuple):
-    """`_ReadSteps` holds the steps in the table's order. Its other fields are as in `Logs`."""
-
-    steps: Steps[np.ndarray]
-    actions: tuple[Value, ...]
-    outcomes: tuple[str, ...]
-    logged_columns: tuple[str, ...]
-    fixed_split: tuple[float, ...]
-    continuous: ContinuousActions | None = None
-
-
-def _read_steps(table: Table, rewards: Rewards, options: LogOptions, place: RowPlace) -> _ReadSteps:
-    """Read each row's action, rewards and probabilities, and refuse a row that has a fault."""
-    paid = [column_of_numbers(table, name, "a reward") for name in rewards.names]
-    taken = table.column(options["action"])
-    taken.require_filled("the action")
-    if not taken.rows:
-        raise InputError("The logs have no rows")
-    if options.get("density") is not None:
-        return _read_continuous_steps(table, paid, rewards, options, place)
-    logging = options.get("logging")
-    split: dict[Value, float] = {}
-    by_action: dict[Value, str] = {}
-    if isinstance(logging, Mapping):
-        split = read_fixed_split(logging, taken)
-    elif logging is not None and not (isinstance(logging, str) and logging == "uniform"):
-        by_action = columns_by_action(table, logging, taken)
-    actions, action = _read_actions(taken, tuple(split or by_action))
-    fixed_split = tuple(split.values())
-
-    outcomes = [taken, *paid]
-    probability = options.get("probability")
-    if probability is None:
-        chances = [column_of_numbers(table, name, "a probability") for name in by_action.values()]
-        logged = matrix_of(chances) if chances else None
-        if fixed_split:
-            logged = np.tile(fixed_split, (taken.rows, 1))
-    else:
-        of_taken = column_of_numbers(table, probability, "a probability")
-        chances = [of_taken]
-        logged = values_of(of_taken).astype(float)
-        outcomes.append(of_taken)
-
-    steps = Steps(np.empty((taken.rows, 0)), action, matrix_of(paid), logged)
-    shown = (taken, *paid, *chances[:_MOST_PROBABILITIES_SHOWN])
-    _refuse_faults(step_faults(steps, rewards, len(actions)), shown, place)
-    outcome_names = tuple(column.name for column in outcomes)
-    return _ReadSteps(steps, actions, outcome_names, tuple(by_action.values()), fixed_split)
-
-
-def _read_continuous_steps(
-    table: Table, paid: Sequence[Column], rewards: Rewards, options: LogOptions, place: RowPlace
-) -> _ReadSteps:
-    """Do as `_read_steps` does, for an action that is a number with a density."""
-    taken = column_of_numbers(table, options["action"], "a continuous action")
-    density = column_of_numbers(table, str(options["density"]), "a density")
-    action = np.zeros(taken.rows, np.int32)
-    steps: Steps[np.ndarray] = Steps(np.empty((taken.rows, 0)), action, matrix_of(paid), None)
-    _refuse_faults(step_faults(steps, rewards, actions=1), (taken, *paid), place)
-    continuous = read_continuous(
-        taken, density, options.get("action_range"), exact=options.get("exact_probabilities", False)
-    )
-    outcomes = tuple(column.name for column in (taken, *paid, density))
-    return _ReadSteps(steps, (), outcomes, logged_columns=(), fixed_split=(), continuous=continuous)
-
-
-def _refuse_faults(
-    faults: Mapping[str, Bool[AnyArray, " rows"]], shown: Sequence[Column], place: RowPlace
-) -> None:
-    """Raise an error at the first row with a fault, and quote its cells in the `shown` columns."""
-    for fault, has_fault in faults.items():
-        if has_fault.any():
-            row = int(has_fault.argmax())
-            cells = ", ".join(
-                f"{quote_name(column.name)} is {quote_value(column.value_at(row))}"
-                for column in shown
-            )
-            raise InputError(f"The logs have {fault} in {place(row)}, where {cells}")
-
-
-def _read_actions(
-    taken: Column, declared: tuple[Value, ...]
-) -> tuple[tuple[Value, ...], Int[np.ndarray, " rows"]]:
-    """Return the actions in order, and the position of each row's action among them.
-
-    `declared` are the actions of a fixed split, or those that have a column of probabilities. If
-    there are none, the actions are those that were taken.
-    """
-    _, first_rows, inverse = np.unique(values_of(taken), return_index=True, return_inverse=True)
-    count = len(declared) if declared else len(first_rows)
-    if not 2 <= count <= _MOST_ACTIONS or len(first_rows) > _MOST_ACTIONS:
-        raise InputError(
-            f"A policy chooses among 2 to {_MOST_ACTIONS:,} actions, but column {taken.name!r} has"
-            f" {max(count, len(first_rows)):,}. For a continuous action, pass density=."
-        )
-    seen = [taken.value_at(row) for row in first_rows]
-    actions = declared or tuple(taken.values)
-    missing = sorted(set(seen) - set(actions))
-    if missing:
-        raise InputError(f"No column has the probabilities of action {quote_value(missing[0])}")
-    positions = np.array([actions.index(action) for action in seen], np.int32)
-    return actions, positions[inverse]
-
-
-def _as_tested(
-    steps: Steps[np.ndarray], action_count: int, exact_probabilities: bool
-) -> tuple[Steps[np.ndarray], str]:
-    """Return the steps with their probabilities as the test takes them, and what that assumes."""
-    logged = steps.logged
-    uniform = f"to have chosen uniformly among the {action_count:,} actions in the logs."
-    if logged is None:
-        return steps, f"The logging policy is taken {uniform}"
-    is_constant = logged.ndim == 1 and np.ptp(logged) <= _SAME_PROBABILITY
-    # The probability must also be clearly nearer to 1/K than to 1/(K - 1), which would mean that
-    # one action is impossible in each row.
-    tolerance = min(_UNIFORM_TOLERANCE, 1 / (3 * action_count))
-    if is_constant and abs(logged[0] * action_count - 1) <= tolerance:
-        assumption = (
-            f"Every probability is 1/{action_count}, so the logging policy is taken {uniform}"
-        )
-        return steps._replace(logged=None), assumption
-
-    rounding = None if exact_probabilities else rounding_errors(logged)
-    sentences = []
-    if logged.ndim == 1:
-        sentences.append(
-            "Only the logged actions' probabilities are known. The others' may be as small as 0,"
-            " and where one is, the test counts the worst rewards from there on. The probabilities"
-            " of every action would give a stronger test."
-        )
-    elif rounding is None:
-        logged = logged / logged.sum(axis=1, keepdims=True)
-    if rounding is not None:
-        sentences.append(describe_rounding(rounding))
-    return steps._replace(logged=logged, rounding=rounding), " ".join(sentences)
 
 
 def _read_context(given: object, table: Table, outcomes: Sequence[str]) -> tuple[str, ...] | None:

@@ -12,7 +12,7 @@ import seldojax as sj
 from seldojax.policies.episodes import discounted_sums
 from seldojax.policies.evaluator import LogsEvaluator
 from seldojax.policies.improving import read_frame
-from seldojax.policies.logs import LogOptions
+from seldojax.policies.log_options import LogOptions
 from seldojax.policies.multipliers import _Sample
 from seldojax.policies.preparation import encode_logs
 from seldojax.policies.reward_model import Regression
