@@ -22,7 +22,7 @@ them to `algorithm.engine.run`. Start with `improving.improve_on`, which shows e
 | `search`, `natural_gradient` | The search for a network, or for a function of the user's. |
 | `preparation`, `plans`, `scoring` | The split and search of `improve`, and the ladder. |
 | `policy`, `reporting`, `storage`, `predicting` | The certified policy, its report and its file. |
-| `networks` | Running and storing a policy's network. |
+| `networks` | Encoding rows for a policy's network. |
 | `continuous` | Policies whose action is a number. |
 | `record` | What the policy's page and its monitor need to know of the logs. |
 

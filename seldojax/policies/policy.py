@@ -13,11 +13,12 @@ from seldojax.errors import InputError
 from seldojax.models import Layers, Network
 from seldojax.numerics.probabilities import are_distributions
 from seldojax.numerics.softmax import softmax
-from seldojax.policies.networks import encoded_blocks, layers_as_json, layers_from_json
+from seldojax.policies.networks import encoded_blocks
 from seldojax.tables.features.columns import as_numbers
 from seldojax.tables.features.encoder import Encoder, as_rows
 from seldojax.tables.fitted import draw
 from seldojax.tables.learners.forest import TreeEnsemble
+from seldojax.tables.learners.stored_layers import layers_as_json, layers_from_json
 
 
 @dataclass(frozen=True, eq=False, repr=False)

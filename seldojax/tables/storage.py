@@ -4,7 +4,7 @@ The file holds no code, so opening one is safe. docs/tables.md describes its key
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,10 @@ from seldojax.reports.small_groups import without_small_groups
 from seldojax.tables.features.encoder import Encoder
 from seldojax.tables.fitted import FittedModel
 from seldojax.tables.learners.forest import LeafCounts, Tree, TreeEnsemble
-from seldojax.tables.learners.network import Layers, Network
 from seldojax.tables.learners.protocol import StorableBaseModel
 from seldojax.tables.learners.scores import GivenScores
 from seldojax.tables.learners.stacking import CERTAIN_LOGIT, Stack
+from seldojax.tables.learners.stored_layers import layers_as_json, layers_in_shapes, stored_network
 
 # This limit only keeps a wrong file from filling the memory. It is a judgement.
 _MOST_BYTES = 2**29
@@ -60,8 +60,8 @@ def save_model(fitted: FittedModel, path: str | os.PathLike[str]) -> None:
         "features": fitted.encoder.as_json(),
         "centre": fitted.centre,
         "scale": fitted.scale,
-        "layers": _layers_as_json(fitted.params),
-        "score_layers": fitted.score_params and _layers_as_json(fitted.score_params),
+        "layers": layers_as_json(fitted.params),
+        "score_layers": fitted.score_params and layers_as_json(fitted.score_params),
         "stack": None if fitted.stack is None else _stack_as_json(fitted.stack),
     }
     MODEL_FILE.write(Path(path).expanduser(), content)
@@ -104,7 +104,7 @@ def _model_from_json(content: Mapping[str, Any]) -> FittedModel:
         width = len(stack.centre)
 
     layers = content["layers"]
-    network = Network(tuple(len(layer["bias"]) for layer in layers[:-1]))
+    network = stored_network(layers)
     shapes = network.shapes(width, task.outputs)
     # Only a deciding classifier has these, and only from the third format on.
     score_layers = content.get("score_layers")
@@ -115,29 +115,11 @@ def _model_from_json(content: Mapping[str, Any]) -> FittedModel:
         encoder=encoder,
         centre=content["centre"],
         scale=content["scale"],
-        params=_layers_from_json(layers, shapes),
+        params=layers_in_shapes(layers, shapes),
         certificate=content["certificate"],
         stack=stack,
-        score_params=None if score_layers is None else _layers_from_json(score_layers, shapes),
+        score_params=None if score_layers is None else layers_in_shapes(score_layers, shapes),
     )
-
-
-def _layers_as_json(layers: Layers) -> list[dict[str, object]]:
-    """Return a network's layers as plain data."""
-    return [{key: part.tolist() for key, part in layer.items()} for layer in layers]
-
-
-def _layers_from_json(
-    stored: Sequence[Mapping[str, list[float]]], shapes: Sequence[tuple[int, int]]
-) -> Layers:
-    """Rebuild layers whose weights have these shapes."""
-    return [
-        {
-            "weights": np.reshape(layer["weights"], (inputs, outputs)),
-            "bias": np.reshape(layer["bias"], outputs),
-        }
-        for layer, (inputs, outputs) in zip(stored, shapes, strict=True)
-    ]
 
 
 def _stack_as_json(stack: Stack) -> dict[str, object]:

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from seldojax.data.frames import TableLike
 from seldojax.errors import InputError
 from seldojax.policies.continuous.distribution import TruncatedNormal
-from seldojax.policies.networks import encoded_blocks, layers_as_json, layers_from_json
+from seldojax.policies.networks import encoded_blocks
 from seldojax.tables.features.encoder import Encoder
+from seldojax.tables.learners.stored_layers import layers_as_json, layers_from_json
 
 
 @dataclass(frozen=True, eq=False, repr=False)

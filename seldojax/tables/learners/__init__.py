@@ -7,6 +7,7 @@
 | `lookup` | Turning a user's `model=` into a learner. |
 | `parametric` | The loss and the predictions that the search differentiates. |
 | `stacking` | Applying a base model together with the groups' probabilities. |
+| `stored_layers` | A network's layers as the files of models and policies hold them. |
 
 The other modules serve one of those learners.
 
