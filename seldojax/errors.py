@@ -8,6 +8,9 @@ import math
 from collections.abc import Iterable
 from numbers import Integral, Real
 
+# Unless 64-bit numbers are enabled, JAX makes its keys from 32 bits. Every seed has that range.
+LARGEST_SEED = 2**32 - 1
+
 # `suggestion` offers a name that is at least this similar, on difflib's scale from 0 to 1. A lower
 # value forgives worse typing but offers more wrong names. It is a judgement.
 _LEAST_SIMILARITY = 0.5

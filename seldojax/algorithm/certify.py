@@ -34,7 +34,7 @@ from seldojax.data.rows import Data, Rows, as_data, count_rows, take_rows
 from seldojax.data.split import Units, count_units
 from seldojax.data.table import Table
 from seldojax.data.theta import Theta
-from seldojax.errors import InputError, whole_number
+from seldojax.errors import LARGEST_SEED, InputError, whole_number
 from seldojax.numerics.moments import read_chunk
 from seldojax.safety.assumptions.declared_ranges import refuse_ranges_from_values
 from seldojax.safety.assumptions.independence import require_independent_data
@@ -186,7 +186,7 @@ def _test(
     if rows < 2:
         raise InputError(f"data has too few rows: {rows}. A safety test needs at least 2.")
     method = as_method(method)
-    seed = whole_number("seed", seed, 0, 2**32 - 1)
+    seed = whole_number("seed", seed, 0, LARGEST_SEED)
     spec = make_spec(None, constraints, deltas, method, theta=theta, data=data, counts=[rows])
     evaluator = RowEvaluator(spec, data, constraints)
     require_independent(constraints, theta, data)

@@ -25,7 +25,7 @@ from seldojax.data.alignment import require_same_order
 from seldojax.data.frames import TableLike, Vector
 from seldojax.data.quoting import Value
 from seldojax.data.split import Split
-from seldojax.errors import InputError, NoSolutionFound, whole_number
+from seldojax.errors import LARGEST_SEED, InputError, NoSolutionFound, whole_number
 from seldojax.estimators.identities import (
     drops_column,
     stand_in,
@@ -68,7 +68,6 @@ from seldojax.tables.task import TableTask
 
 # A pickle that records no version has version 1.
 PICKLE_VERSION = 3
-_LARGEST_SEED = 2**32 - 1
 
 # A user gives features as a frame of any library, a dict, an array, a list or a sparse matrix.
 GivenFeatures: TypeAlias = FeatureTable | TableLike
@@ -484,7 +483,7 @@ def _with_groups(features: pd.DataFrame, sensitive_features: GivenGroups) -> pd.
 def _seed(random_state: RandomState) -> int:
     """Return a `random_state` that is a number, or else draw a seed from it."""
     if isinstance(random_state, Integral):
-        return whole_number("random_state", random_state, 0, _LARGEST_SEED)
+        return whole_number("random_state", random_state, 0, LARGEST_SEED)
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31))
     return int(check_random_state(random_state).randint(2**31))

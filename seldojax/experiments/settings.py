@@ -8,7 +8,7 @@ from seldojax.algorithm.inputs import listed
 from seldojax.algorithm.methods import Method, as_method, name_of
 from seldojax.data import split
 from seldojax.data.split import LEAST_ROWS, count_candidates
-from seldojax.errors import InputError, whole_number
+from seldojax.errors import LARGEST_SEED, InputError, whole_number
 from seldojax.experiments.calibrating import check_kind_of_problem
 from seldojax.experiments.grid import SAFETY_FRACTION, Grid, Values, combinations, read_grid
 from seldojax.experiments.names import check_name
@@ -21,8 +21,6 @@ from seldojax.search.protocol import Search
 MOST_ROWS = 10**8
 MOST_RUNS = 10**8
 _MOST_BLOCK_SIZE = 2**20
-# Unless 64-bit numbers are enabled, JAX makes its keys from 32 bits.
-_LARGEST_SEED = 2**32 - 1
 
 # A user gives one method, a list of them, or a dict that names them.
 GivenMethods: TypeAlias = str | Method | Iterable[str | Method] | Mapping[str, str | Method]
@@ -101,7 +99,7 @@ def read_settings(
         sizes=tuple(sorted(distinct_sizes)),
         trials=whole_number("trials", trials, 1, most_trials),
         test_samples=test_samples,
-        seed=whole_number("seed", seed, 0, _LARGEST_SEED),
+        seed=whole_number("seed", seed, 0, LARGEST_SEED),
         methods=named_methods,
         grid=checked_grid,
         search=search,

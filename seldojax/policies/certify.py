@@ -17,7 +17,7 @@ from seldojax.algorithm.objective import GivenUnit
 from seldojax.algorithm.results.result import Report, Result
 from seldojax.data.arrays import to_host
 from seldojax.data.split import SAFETY_FRACTION, Split, Units, count_units, split_in_order
-from seldojax.errors import InputError, whole_number
+from seldojax.errors import LARGEST_SEED, InputError, whole_number
 from seldojax.policies.checks.requirements import check_logs
 from seldojax.policies.evaluator import LogsEvaluator
 from seldojax.policies.given import read_given_policy
@@ -35,7 +35,6 @@ from seldojax.search.protocol import Search
 _TESTED_SHARE = 0.8
 # With fewer episodes than this, that share would not leave the two that each side needs.
 _LEAST_FOR_THAT_SHARE = 10
-_LARGEST_SEED = 2**32 - 1
 # A given policy has no parameters, but the engine needs a theta.
 _NO_THETA = np.zeros(1)
 
@@ -86,7 +85,7 @@ def _split(logs: Logs, units: Units | None, seed: int, *, needs_tuning: bool) ->
     """Split the episodes at random. If the test has nothing to tune, it gets all of them."""
     # From the seed alone, one unlucky order would be unlucky for every sorted table.
     digests = [zlib.crc32(array.tobytes()) for array in (logs.steps.action, logs.steps.rewards)]
-    rng = np.random.default_rng([whole_number("seed", seed, 0, _LARGEST_SEED), *digests])
+    rng = np.random.default_rng([whole_number("seed", seed, 0, LARGEST_SEED), *digests])
     order = rng.permutation(count_units(units) or len(logs.length))
     share = _TESTED_SHARE if len(order) >= _LEAST_FOR_THAT_SHARE else SAFETY_FRACTION
     split = split_in_order(order, share, units, rng)

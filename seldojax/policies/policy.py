@@ -16,7 +16,7 @@ from seldojax.numerics.softmax import softmax
 from seldojax.policies.networks import encoded_blocks
 from seldojax.tables.features.columns import as_numbers
 from seldojax.tables.features.encoder import Encoder, as_rows
-from seldojax.tables.fitted import draw
+from seldojax.tables.fitted import draw, promises_in
 from seldojax.tables.learners.forest import TreeEnsemble
 from seldojax.tables.learners.stored_layers import layers_as_json, layers_from_json
 
@@ -49,7 +49,7 @@ class Policy:
 
     def __repr__(self) -> str:
         """Return the number of actions and the constraints, without the weights."""
-        promises = "; ".join(entry["constraint"] for entry in self.certificate["constraints"])
+        promises = promises_in(self.certificate)
         return f"<policy over {len(self.actions):,} actions, certified for: {promises}>"
 
     def probabilities(

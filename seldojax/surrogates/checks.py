@@ -11,10 +11,8 @@ import jax
 import numpy as np
 
 from seldojax.data.arrays import unmasked
-from seldojax.errors import InputError, suggestion, whole_number
+from seldojax.errors import LARGEST_SEED, InputError, suggestion, whole_number
 
-# The network passes its seed to JAX as a 32-bit number, and every seed has the same range.
-_MAX_SEED = 2**32 - 1
 # These are NumPy's codes for complex numbers, text, bytes, dates and durations. It would convert
 # them to floats without an error, and the result would mean something else.
 _NOT_REAL_KINDS = "cUSMm"
@@ -66,7 +64,7 @@ def real_number(
 
 def checked_seed(seed: object) -> int:
     """Return the argument `seed` as an int, if it is in the range that every generator takes."""
-    return whole_number("seed", seed, 0, _MAX_SEED)
+    return whole_number("seed", seed, 0, LARGEST_SEED)
 
 
 def known_name(name: str, value: object, known: Iterable[str]) -> str:

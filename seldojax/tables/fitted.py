@@ -6,7 +6,7 @@ certified is the one that is used.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -83,8 +83,7 @@ class FittedModel:
 
     def __repr__(self) -> str:
         """Name the model and its promises, and leave out its parameters."""
-        constraints = self.certificate.get("constraints", ())
-        promises = "; ".join(entry["constraint"] for entry in constraints)
+        promises = promises_in(self.certificate)
         name = self.certificate.get("model", self.model)
         return f"<{name} model of {self.task.target!r}, certified for: {promises}>"
 
@@ -318,3 +317,8 @@ def _probabilities(logits: np.ndarray) -> np.ndarray:
         logits = np.hstack([np.zeros_like(logits), logits])
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
+
+
+def promises_in(certificate: Mapping[str, Any]) -> str:
+    """Return the constraints of a model's or a policy's certificate, on one line."""
+    return "; ".join(entry["constraint"] for entry in certificate.get("constraints", ()))

@@ -20,14 +20,13 @@ from seldojax.data.split import (
     count_units,
     split_in_order,
 )
-from seldojax.errors import InputError, whole_number
+from seldojax.errors import LARGEST_SEED, InputError, whole_number
 from seldojax.tables.features.arrays import holds_arrays
 from seldojax.tables.features.choice import IDENTIFIER, holds_dates
 from seldojax.tables.features.columns import holds_numbers
 
 # A fit holds the whole table in memory. This limit is a judgement of what one machine can take.
 MOST_ROWS = 50_000_000
-_LARGEST_SEED = 2**32 - 1
 
 
 def require_row_count(rows: int) -> None:
@@ -95,7 +94,7 @@ def generator_for(columns: Iterable[pd.Series], seed: int) -> np.random.Generato
     digests = {hashlib.sha256(data).digest() for data in map(_canonical_bytes, columns) if data}
     table_digest = hashlib.sha256(b"".join(sorted(digests))).digest()
     words = np.frombuffer(table_digest, "<u4").tolist()
-    return np.random.default_rng([whole_number("seed", seed, 0, _LARGEST_SEED), *words])
+    return np.random.default_rng([whole_number("seed", seed, 0, LARGEST_SEED), *words])
 
 
 def _canonical_bytes(column: pd.Series) -> bytes:

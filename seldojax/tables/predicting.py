@@ -5,15 +5,13 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from seldojax.errors import InputError, whole_number
+from seldojax.errors import LARGEST_SEED, InputError, whole_number
 from seldojax.tables.coverage import group_columns
 from seldojax.tables.features.encoder import EncodedRows, Encoder
 from seldojax.tables.features.kinds import Categories
 from seldojax.tables.files import TableFile
 from seldojax.tables.fitted import FittedModel
 from seldojax.tables.percentages import checked_for_file
-
-_LARGEST_SEED = 2**32 - 1
 
 
 def predict_file(
@@ -51,7 +49,7 @@ def rows_for_model(model: FittedModel, file: TableFile) -> tuple[FittedModel, pd
 
 def checked_seed(seed: int | None) -> int | None:
     """Return the seed of some draws, or raise an error if it is not a valid one."""
-    return None if seed is None else whole_number("seed", seed, 0, _LARGEST_SEED)
+    return None if seed is None else whole_number("seed", seed, 0, LARGEST_SEED)
 
 
 def notes_on_unknown_values(encoder: Encoder, frame: pd.DataFrame, file: TableFile) -> list[str]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from seldojax.errors import whole_number
+from seldojax.errors import LARGEST_SEED, whole_number
 
 
 def synthetic_loans(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
@@ -24,7 +24,7 @@ def synthetic_loans(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
     ['sex', 'income', 'debt_ratio', 'years_employed', 'region', 'repaid']
     """
     rows = whole_number("rows", rows, 1, 10**8)
-    rng = np.random.default_rng(whole_number("seed", seed, 0, 2**32 - 1))
+    rng = np.random.default_rng(whole_number("seed", seed, 0, LARGEST_SEED))
     male = rng.random(rows) < 0.5
     # This is the logarithm of income, in units of its deviation within one sex.
     earning = rng.normal(size=rows) + np.where(male, 0.45, -0.45)

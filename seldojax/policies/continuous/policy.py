@@ -12,6 +12,7 @@ from seldojax.errors import InputError
 from seldojax.policies.continuous.distribution import TruncatedNormal
 from seldojax.policies.networks import encoded_blocks
 from seldojax.tables.features.encoder import Encoder
+from seldojax.tables.fitted import promises_in
 from seldojax.tables.learners.stored_layers import layers_as_json, layers_from_json
 
 
@@ -33,7 +34,7 @@ class ContinuousPolicy:
 
     def __repr__(self) -> str:
         """Return the scale and the constraints, without the weights."""
-        promises = "; ".join(entry["constraint"] for entry in self.certificate["constraints"])
+        promises = promises_in(self.certificate)
         scale = self.distribution.scale
         return f"<normal policy with a scale of {scale:.3g}, certified for: {promises}>"
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from seldojax.data.frames import dtype_kind
 from seldojax.errors import InputError
 from seldojax.tables.features.columns import Place, in_rows
 
@@ -19,14 +20,9 @@ def holds_arrays(column: pd.Series) -> bool:
         return False
     shape = getattr(column.iloc[0], "shape", ())
     return len(shape) > 0 and all(
-        getattr(cell, "shape", None) == shape and _kind_of(cell) in _NUMERIC_KINDS
+        getattr(cell, "shape", None) == shape and dtype_kind(cell) in _NUMERIC_KINDS
         for cell in column
     )
-
-
-def _kind_of(cell: object) -> str:
-    """Return NumPy's letter for the kind of an array's numbers, or "O" if it has none."""
-    return getattr(getattr(cell, "dtype", None), "kind", "O")
 
 
 def array_columns(frame: pd.DataFrame) -> list[str]:
