@@ -14,7 +14,6 @@ import pandas as pd
 
 from seldojax.data.split import (
     LEAST_ROWS,
-    SAFETY_FRACTION,
     Split,
     Units,
     count_units,
@@ -39,27 +38,14 @@ def require_row_count(rows: int) -> None:
         )
 
 
-def split_table(
-    features: pd.DataFrame,
-    named: Iterable[pd.Series],
-    units: Units | None,
-    seed: int,
-    safety_fraction: float = SAFETY_FRACTION,
-) -> Split[np.ndarray]:
-    """Split the table's rows at random, and keep the rows of each unit on one side.
+def entropy_of(features: pd.DataFrame, named: Iterable[pd.Series], seed: int) -> list[int]:
+    """Return the numbers that seed a table's split.
 
     Args:
         features: the columns that the model may read.
         named: the target, and the columns that the constraints name.
-        units: each row's unit, or None if the rows are independent.
         seed: the user's seed.
-        safety_fraction: the share of the rows, or of the units, that test.
     """
-    return draw_split(entropy_of(features, named, seed), len(features), units, safety_fraction)
-
-
-def entropy_of(features: pd.DataFrame, named: Iterable[pd.Series], seed: int) -> list[int]:
-    """Return the numbers that seed a table's split. The arguments are those of `split_table`."""
     require_row_count(len(features))
     feature_columns = (column for _, column in features.items())
     seeds = generator_for(chain(feature_columns, named), seed).bit_generator.seed_seq

@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 import seldojax as sj
+from seldojax.data.split import SAFETY_FRACTION
 from seldojax.estimators import SeldonianClassifier
-from seldojax.tables.partition import split_table
+from seldojax.tables.partition import draw_split, entropy_of
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -20,7 +21,8 @@ ASKED = {"task": "classification", "prediction": "y"}
 
 def safety_rows(table, seed=0):
     """Return the positions of the rows that a fit of this table would test on."""
-    return split_table(table[["x"]], [table["sex"], table["y"]], None, seed).safety
+    entropy = entropy_of(table[["x"]], [table["sex"], table["y"]], seed)
+    return draw_split(entropy, len(table), None, SAFETY_FRACTION).safety
 
 
 def test_sorted_tables_are_split_as_a_random_draw_would():
@@ -28,7 +30,8 @@ def test_sorted_tables_are_split_as_a_random_draw_would():
     counts = []
     for ones in range(600, 800):
         y = pd.Series(np.arange(1000) < ones)
-        counts.append(np.sum(split_table(pd.DataFrame(index=y.index), [y], None, 0).safety < 700))
+        entropy = entropy_of(pd.DataFrame(index=y.index), [y], 0)
+        counts.append(np.sum(draw_split(entropy, len(y), None, SAFETY_FRACTION).safety < 700))
     assert np.mean(counts) == pytest.approx(420, abs=2)
     assert np.std(counts) == pytest.approx(np.sqrt(600 * 0.7 * 0.3 * 400 / 999), rel=0.2)
 
