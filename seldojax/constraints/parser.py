@@ -22,9 +22,7 @@ from seldojax.constraints.condition_parser import (
     read_value,
     require_small,
 )
-from seldojax.constraints.conditions import (
-    Condition,
-)
+from seldojax.constraints.conditions import Condition
 from seldojax.constraints.definitions import Groups, as_groups, worst_pair
 from seldojax.constraints.expression import Expression, apply, number
 from seldojax.constraints.measure import STATISTICS, with_statistic

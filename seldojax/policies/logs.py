@@ -25,11 +25,7 @@ from seldojax.data.quoting import Value
 from seldojax.data.split import Units
 from seldojax.data.table import Table, find_name
 from seldojax.errors import InputError
-from seldojax.policies.columns import (
-    RowPlace,
-    numbered_from_0,
-    values_of,
-)
+from seldojax.policies.columns import RowPlace, numbered_from_0, values_of
 from seldojax.policies.continuous.reading import ContinuousActions
 from seldojax.policies.episodes import Episodes, Steps, first_steps, members
 from seldojax.policies.fixed_split import FIXED_SPLIT_ASSUMPTION

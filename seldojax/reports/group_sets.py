@@ -18,9 +18,7 @@ from seldojax.constraints.conditions import Condition
 from seldojax.constraints.constraint import Constraint, group_of
 from seldojax.data.quoting import quote_value
 from seldojax.data.task import Task
-from seldojax.reports.schema import (
-    RATIO_OF_POSITIVE_RATES,
-)
+from seldojax.reports.schema import RATIO_OF_POSITIVE_RATES
 
 # `group_rates` records these for every group of a classifier with a positive label, in this order.
 # A constrained rate that equals or complements one of them goes by its name.

@@ -12,13 +12,7 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from seldojax.data.split import (
-    LEAST_ROWS,
-    Split,
-    Units,
-    count_units,
-    split_in_order,
-)
+from seldojax.data.split import LEAST_ROWS, Split, Units, count_units, split_in_order
 from seldojax.errors import LARGEST_SEED, InputError, whole_number
 from seldojax.tables.features.arrays import holds_arrays
 from seldojax.tables.features.choice import IDENTIFIER, holds_dates
