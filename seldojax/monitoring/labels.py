@@ -42,12 +42,14 @@ class BatchLabels(NamedTuple):
 
     Attributes:
         target: the name of the target's column, or None if the monitor reads none.
+        has_column: whether the batch has that column.
         is_blank: marks the rows that have no label.
         needed: marks the constraints that need labels.
         classes: a classifier's labels, or None if they are not known.
     """
 
     target: str | None
+    has_column: bool
     is_blank: Bool[np.ndarray, " rows"]
     needed: Bool[np.ndarray, " constraints"]
     classes: list[Value] | None
@@ -67,7 +69,8 @@ class BatchLabels(NamedTuple):
             return None
         classes = state.classes or _evident_classes(settings, table, column)
         needed = constraints_needing_labels(settings, replace(state, classes=classes), table)
-        return cls(settings.target if column is None else column.name, is_blank, needed, classes)
+        target = settings.target if column is None else column.name
+        return cls(target, column is not None, is_blank, needed, classes)
 
     def filled(self, table: Table, task: str, position: int = 0) -> Table:
         """Return the table with a placeholder for each blank label: the class at this position."""
@@ -118,15 +121,18 @@ class BatchLabels(NamedTuple):
         )
 
     def _admit_without_dates(self, allowed: Allowances) -> Admission:
-        """Give the constraints that need labels all of the batch or, if it has no labels, none."""
+        """Give the constraints that need labels all of the batch or, if it has no labels, none.
+
+        A small batch may lack every label because of its rows' outcomes, and leaving it out would
+        bias the bets. So none is left out if missing labels are allowed. Otherwise the batches that
+        lack only some labels are refused, and so is a blank in a batch of one row.
+        """
         rows = np.arange(len(self.is_blank))
         if not self.needed.any():
             return Admission(rows, rows[:0])
-        if not self.is_blank.any():
+        if allowed.missing_labels or not self.is_blank.any():
             return Admission(rows, rows)
-        if not self.is_blank.all():
-            if allowed.missing_labels:
-                return Admission(rows, rows)
+        if not self.is_blank.all() or (len(rows) == 1 and self.has_column):
             raise InputError(
                 f"Column {self.target!r} has no value in {self.is_blank.sum():,} of the"
                 f" {len(rows):,} rows. The outcomes that arrive first are not typical, so they"

@@ -39,6 +39,10 @@ from seldojax.monitoring.state import LateState, State
 from seldojax.monitoring.tallies import RunningTallies
 from seldojax.safety.assumptions.independence import require_independent, rows_meeting_conditions
 
+# A batch of up to this many rows may lack every label by chance. The number is a judgement. It only
+# decides whether such a batch is refused or counts at its worst, and both keep the promise.
+_MOST_ROWS_WITH_NO_LABEL = 100
+
 
 class ColumnCheck(Protocol):
     """A `ColumnCheck` raises an error for a file's column that could not be parsed."""
@@ -104,7 +108,9 @@ def next_state(
             settings = replace(settings, target=None)
         labels = BatchLabels.of(settings, state, table, options.allowed)
         resolved = _resolve_for_model(settings, state, table, labels, options)
-    target = settings.target if labels is None else _target_if_present(labels, table)
+    target = settings.target
+    if labels is not None:
+        target = labels.target if labels.has_column else None
     if options.check_columns is not None:
         _check_columns(options.check_columns, resolved, table, target, labels)
     traced = cache.constraints_for(resolved, settings.deltas)
@@ -213,8 +219,8 @@ def _missing_labels(
             f" of column {labels.target!r} by a rule that you fix in advance. The verdicts are then"
             " about the target as that rule defines it."
         )
-    # Such a batch is far more likely to be the wrong file, and its days could never count again.
-    if labels.is_blank.all():
+    # Such a batch is far more likely to be the wrong file, and its rows could never count again.
+    if labels.is_blank.all() and len(labels.is_blank) > _MOST_ROWS_WITH_NO_LABEL:
         raise InputError(
             f"The batch has no label at all in a column {labels.target!r}. If that is no mistake,"
             " send its rows together with some that have labels."
@@ -224,11 +230,6 @@ def _missing_labels(
         for position in range(1, len(labels.classes))
     ]
     return MissingLabels(labels.is_blank, other_data)
-
-
-def _target_if_present(labels: BatchLabels, table: Table) -> str | None:
-    """Return the name of the target's column, or None if the batch has no such column."""
-    return labels.target if labels.target in table.columns else None
 
 
 def _check_columns(

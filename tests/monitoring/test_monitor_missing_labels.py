@@ -69,6 +69,33 @@ def test_labels_that_are_lost_for_their_outcome_mislead_only_if_dropped(
     assert watch(constraint).update(table, allow_missing_labels=True).verdict != false_verdict
 
 
+@pytest.mark.parametrize("others", [[], ["PR <= 0.9"]])
+@pytest.mark.parametrize("keeps_column", [True, False])
+def test_a_small_batch_that_lacks_every_label_counts_at_its_worst(others, keeps_column):
+    """The accuracy is 0.8, and every mistake loses its label."""
+    table = without_labels(decisions(0, 400), "p != y")
+    monitor = watch(["ACC >= 0.85", *others], classes=[0, 1])
+    for start in range(0, 400, 100):
+        rows = table[start : start + 100]
+        blank = rows[rows["y"].isna()]
+        for batch in (rows.dropna(), blank if keeps_column else blank.drop(columns="y")):
+            accuracy = monitor.update(batch, allow_missing_labels=True).constraints[0]
+    assert accuracy.verdict == "unproven"
+    assert accuracy.unlabelled_rows == table["y"].isna().sum()
+    with pytest.raises(sj.InputError, match="no label at all"):
+        monitor.update(decisions(1, 101).assign(y=np.nan), allow_missing_labels=True)
+
+
+def test_a_stream_of_single_rows_cannot_lose_its_blank_labels_unnoticed():
+    table = decisions(0, 2)
+    monitor = watch(["ACC >= 0.85", "PR <= 0.9"], classes=[0, 1])
+    monitor.update(table[:1])
+    blank = table[1:].assign(y=np.nan)
+    with pytest.raises(sj.InputError, match="allow_missing_labels"):
+        monitor.update(blank)
+    assert monitor.update(blank, allow_missing_labels=True).constraints[0].unlabelled_rows == 1
+
+
 def test_a_few_missing_labels_leave_clear_verdicts_and_survive_a_pickle():
     monitor = watch(["ACC >= 0.7", "TPR >= 0.9", "equalized_odds(sex) <= 0.4", "ACC >= 0.78"])
     words = {0: "no", 1: "yes"}
