@@ -28,7 +28,7 @@ from seldojax.data.disclosure import LEAST_ROWS_TO_NAME
 from seldojax.data.frames import TableLike
 from seldojax.data.identifiers import read_units
 from seldojax.data.quoting import Value
-from seldojax.errors import InputError, positive_number, whole_number
+from seldojax.errors import LARGEST_SEED, InputError, positive_number, whole_number
 from seldojax.io.spelling import category_key
 from seldojax.reports.audit_schema import AuditedGroup, AuditJson, AuditTable, Rule, Verdict
 from seldojax.reports.audit_summary import Audit
@@ -90,7 +90,7 @@ def audit(
     delta = _below_one("delta", delta)
     limit = _below_one("limit", limit)
     min_share = _below_one("min_share", min_share, or_zero=True)
-    seed = whole_number("seed", seed, 0, 2**32 - 1)
+    seed = whole_number("seed", seed, 0, LARGEST_SEED)
     if target is None and target_positive is not None:
         raise InputError("A positive label for the target needs a target, so pass target=")
 

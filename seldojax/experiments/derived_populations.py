@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from seldojax.algorithm.proxy_columns import GivenProxy, proxy_columns, with_blanks_filled
 from seldojax.constraints.proxy import LABELLED
 from seldojax.data.arrays import IntScalar, namespace
-from seldojax.data.rows import Data, count_rows, shaped_rows
+from seldojax.data.rows import Data, count_rows
 from seldojax.data.table import Table
 from seldojax.errors import InputError
 from seldojax.experiments.population import Batching, Population, TruthRows
@@ -107,8 +107,8 @@ class PartlyLabelled(_Derived):
                 "A sweep needs the true labels of every row, to score its solutions. It hides all"
                 " but the share `labelled` from each trial."
             )
-        row = scored.row | shaped_rows({LABELLED: np.ones(1, bool)}, 1)
-        names = replace(names, data=names.data | _marked(table.data))
+        row = jax.eval_shape(partial(_all_labelled, columns), scored.row)
+        names = replace(names, data=names.data | _all_labelled(columns, table.data))
         return cls(scored, row, names, scored.arrays, scored.complete, columns, float(share))
 
     def draw(self, arrays: Data | None, key: PRNGKeyArray, rows: int) -> Data:
@@ -118,7 +118,7 @@ class PartlyLabelled(_Derived):
         seen = {LABELLED: labelled}
         for true, proxy in self.columns.items():
             mask = labelled.reshape(-1, *[1] * (data[true].ndim - 1))
-            seen[str(true)] = jnp.where(mask, data[true], data[proxy].astype(data[true].dtype))
+            seen[str(true)] = jnp.where(mask, data[true], data[proxy])
         return data | seen
 
     def digest(self, rows: int) -> list[str]:
@@ -126,12 +126,19 @@ class PartlyLabelled(_Derived):
 
     def batch(self, arrays: Data | None, index: IntScalar, rows: int) -> TruthRows:
         batch = self.scored.batch(arrays, index, rows)
-        return batch._replace(data=_marked(batch.data))
+        return batch._replace(data=_all_labelled(self.columns, batch.data))
 
     def truth_in_numpy(self) -> Iterator[Data]:
-        return map(_marked, self.scored.truth_in_numpy())
+        return map(partial(_all_labelled, self.columns), self.scored.truth_in_numpy())
 
 
-def _marked(data: Data) -> Data:
-    """Return the rows with a mask that says that all of them are labelled."""
-    return data | {LABELLED: namespace(data).ones(count_rows(data), bool)}
+def _all_labelled(columns: ProxyColumns, data: Data) -> Data:
+    """Return the rows with a mask that says that all of them are labelled.
+
+    Each true column gets the dtype that it has in a trial, where it also holds its proxy's values.
+    """
+    widened = {
+        str(true): data[true].astype(jnp.promote_types(data[true].dtype, data[proxy].dtype))
+        for true, proxy in columns.items()
+    }
+    return data | widened | {LABELLED: namespace(data).ones(count_rows(data), bool)}

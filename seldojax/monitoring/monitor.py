@@ -19,7 +19,7 @@ from seldojax.constraints.measure import Measure
 from seldojax.data.frames import TableLike
 from seldojax.data.quoting import Value
 from seldojax.data.rows import RowFn
-from seldojax.errors import InputError, printable, whole_number
+from seldojax.errors import LARGEST_SEED, InputError, printable, whole_number
 from seldojax.monitoring.cohorts import Allowances
 from seldojax.monitoring.labels import ASK_FOR_DATES
 from seldojax.monitoring.measures import TracingCache
@@ -185,7 +185,7 @@ class Monitor:
             classes=None if checked.classes is None else list(checked.classes),
             groups=[dict(group) for group in groups],
             name=name,
-            seed=whole_number("seed", seed, 0, 2**32 - 1),
+            seed=whole_number("seed", seed, 0, LARGEST_SEED),
             policy=certificate,
             episode=episode,
             decision_date=decision_date,

@@ -90,6 +90,26 @@ def test_trials_see_a_share_of_the_labels_and_are_scored_on_them_all():
 
 
 @pytest.mark.slow
+def test_a_proxy_of_whole_numbers_keeps_its_fractions():
+    def ratings(key, rows):
+        y = (uniform(key, rows) < 0.5).astype(np.int32)
+        return {"y": y, "judge": 0.25 + 0.5 * y}
+
+    problem = sj.Problem(
+        ratings,
+        lambda t, data: -((t - data["y"]) ** 2),
+        lambda t, data: data["y"] - 2 + 0 * t,
+        0.1,
+        candidates=np.linspace(0, 1, 11),
+        order="any",
+        proxy={"y": "judge"},
+        labelled=0.1,
+    )
+    trials = sweep(problem, [2000], trials=16, test_samples=1000)
+    np.testing.assert_allclose(trials["theta_0"], 0.5, atol=1e-6)
+
+
+@pytest.mark.slow
 def test_a_proxy_that_is_named_alone_stands_for_the_target():
     mapped = replace(JUDGED, language={"task": "classification", "target": "y"})
     named = replace(mapped, proxy="judge")

@@ -40,7 +40,7 @@ from seldojax.data.split import (
     split_in_order,
 )
 from seldojax.data.table import Table
-from seldojax.errors import InputError, whole_number
+from seldojax.errors import LARGEST_SEED, InputError, whole_number
 from seldojax.safety.spec import Deltas
 
 
@@ -103,7 +103,7 @@ def calibrate(
         raise InputError('safety_fraction and safety_data are for order="learn", which splits rows')
     if proxy is not None and constraint_data:
         raise InputError("proxy cannot go with constraint_data")
-    seed = whole_number("seed", seed, 0, 2**32 - 1)
+    seed = whole_number("seed", seed, 0, LARGEST_SEED)
 
     # Rounding scores to float32 could move many equal ones across a threshold.
     is_on_host = not is_traced(data, candidates, deltas, safety_data, constraint_data)
