@@ -179,7 +179,7 @@ def predict(
     from seldojax.policies.predicting import act_on_file
     from seldojax.policies.storage import load_model_or_policy
     from seldojax.tables.coverage import group_columns
-    from seldojax.tables.explaining.files import reason_columns, score_columns
+    from seldojax.tables.explaining.files import checked_rows_of, reason_columns, score_columns
     from seldojax.tables.explaining.reasons import adverse_labels, reason_headers
     from seldojax.tables.predicting import predict_file
 
@@ -214,20 +214,16 @@ def predict(
     else:
         predictions, notes = predict_file(fitted, file, seed, allow_uncovered=allow_uncovered)
         columns = {}
+        checked = partial(checked_rows_of, fitted, allow_uncovered=allow_uncovered)
+        if reasons is not None or with_scores:
+            rows = checked(file)
         if reasons is not None:
-            new = reason_columns(
-                fitted,
-                file,
-                predictions,
-                reasons,
-                adverse or None,
-                None if reference is None else read(reference),
-                allow_uncovered=allow_uncovered,
-            )
+            typical = None if reference is None else checked(read(reference))
+            new = reason_columns(fitted, file, rows, predictions, reasons, adverse or None, typical)
             columns |= new.columns
             notes += new.notes
         if with_scores:
-            new = score_columns(fitted, file, allow_uncovered=allow_uncovered)
+            new = score_columns(fitted, file, rows)
             columns |= new.columns
             notes += new.notes
     file.write_with(out, "prediction", predictions, force=force, more=columns)

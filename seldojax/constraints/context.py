@@ -176,7 +176,7 @@ def context(
     if prediction_column is not None:
         key = _column_of(columns, prediction_column).key
         if predict is None:
-            predict = _column_reader(key)
+            predict = column_reader(key)
     return Context(
         table=columns,
         task=task,
@@ -210,8 +210,8 @@ def _column_of(table: Table | None, name: str | int) -> Column:
     return table.column(name)
 
 
-def _column_reader(key: str | int) -> RowFn:
-    """Return a `predict` that ignores theta, and reads the predictions from a column."""
+def column_reader(key: str | int) -> RowFn:
+    """Return a function of (theta, data) that ignores theta, and reads one column."""
 
     def read(theta: Theta, data: Data) -> Array:
         return data[key]

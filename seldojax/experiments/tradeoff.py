@@ -119,12 +119,11 @@ def tradeoff(
     given = listed(constraints)
     chosen_limits = _read_limits(limits, given)
     safety_file = options.pop("safety_file", None)
+    filled = _at(given, chosen_limits[0]) if chosen_limits else fill_placeholders_anyhow(given)
     table_options = TableOptions(
         task=task,
         target=target,
-        constraints=_at(given, chosen_limits[0])
-        if chosen_limits
-        else fill_placeholders_anyhow(given),
+        constraints=filled,
         delta=delta,
         method=method,
         l2=l2,

@@ -83,7 +83,9 @@ def find_table(
     repeated_headers = rows.equal_to(names, _among(rows.may_start_with(names[0][:1]), body))
     if len(repeated_headers):
         body = np.setdiff1d(body, repeated_headers)
-    dashes, body = np.split(body, [int(width > 1 and _starts_with_dashes(rows, body))])
+    dash_rows = 1 if width > 1 and _starts_with_dashes(rows, body) else 0
+    dashes = body[:dash_rows]
+    body = body[dash_rows:]
     is_short = (rows.lengths < width)[body]
     if len(body) > 1 and is_short[-1]:
         refuse_cut_off_row(rows, body, width)

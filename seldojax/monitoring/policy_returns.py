@@ -14,6 +14,7 @@ from jaxtyping import Array, Int
 
 from seldojax.bounds.sample import Support
 from seldojax.constraints.constraint import Constraint, context, resolve
+from seldojax.constraints.context import column_reader
 from seldojax.constraints.measure import Measure
 from seldojax.constraints.source import one_line
 from seldojax.data.frames import TableLike
@@ -179,7 +180,7 @@ def _resolve_one(
     returns = returns_by_name(rewards) | fixed_actions_by_name(text, rewards)
     measures = {
         name: Measure(
-            _column_reader(episodes.rewards[named.reward]),
+            column_reader(episodes.rewards[named.reward]),
             name,
             support=_support_of(named.reward, certificate),
         )
@@ -221,15 +222,6 @@ def _support_of(reward: str, certificate: PolicyCertificate) -> Support:
     low, high = certificate["reward_ranges"][reward]
     later_discounts = float(np.sum(certificate["gamma"] ** np.arange(1, certificate["horizon"])))
     return Support(low + later_discounts * min(low, 0), high + later_discounts * max(high, 0))
-
-
-def _column_reader(name: str) -> RowFn:
-    """Return a measure's function that reads the returns in one column."""
-
-    def read(theta: Theta, data: Data) -> Array:
-        return data[name]
-
-    return read
 
 
 def _constant(value: float, column: str) -> RowFn:

@@ -191,9 +191,8 @@ def _private_part(state: State) -> dict[str, object]:
     late = None
     if state.late is not None:
         bets, memory, cohorts, plotted_rows, unlabelled_rows, worst_bets = state.late
-        late = [_stacked_bets(bets), vars(memory), cohorts, plotted_rows]
-        if worst_bets is not None:
-            late += [unlabelled_rows, _stacked_bets(worst_bets)]
+        worst = None if worst_bets is None else _stacked_bets(worst_bets)
+        late = [_stacked_bets(bets), vars(memory), cohorts, plotted_rows, unlabelled_rows, worst]
     return {
         "bets": None if state.bets is None else _stacked_bets(state.bets),
         "tallies": None if state.tallies is None else np.array(state.tallies),
@@ -214,12 +213,15 @@ def state_from_json(content: Mapping[str, Any], secret: str | None = None) -> St
     private = _unseal(stored, secret)
     late = None
     if private.get("late") is not None:
-        bets, memory, cohorts, plotted_rows, *of_unlabelled = private["late"]
-        cohorts = None if cohorts is None else Cohorts(*cohorts)
-        late = LateState(_bets_from(bets), _memory_from(memory), cohorts, plotted_rows)
-        if of_unlabelled:
-            unlabelled_rows, worst_bets = of_unlabelled
-            late = late._replace(unlabelled_rows=unlabelled_rows, worst_bets=_bets_from(worst_bets))
+        bets, memory, cohorts, plotted_rows, unlabelled_rows, worst = private["late"]
+        late = LateState(
+            bets=_bets_from(bets),
+            memory=_memory_from(memory),
+            cohorts=None if cohorts is None else Cohorts(*cohorts),
+            plotted_rows=plotted_rows,
+            unlabelled_rows=unlabelled_rows,
+            worst_bets=None if worst is None else _bets_from(worst),
+        )
     return State(
         fixed_settings=stored["question"],
         groups=stored["groups"],

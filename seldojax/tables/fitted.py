@@ -142,7 +142,11 @@ class FittedModel:
             With more, a column for each of `labels`, of which the largest wins. For a regression,
             the predictions.
         """
-        scores = self.checked_rows(table, allow_new=allow_uncovered).scores
+        return self.score_of(self.checked_rows(table, allow_new=allow_uncovered))
+
+    def score_of(self, rows: CheckedRows) -> np.ndarray:
+        """Return the `predict_score` of rows that have been checked."""
+        scores = rows.scores
         if self.task.classes is None:
             return self.centre + self.scale * scores[:, 0]
         if self.task.outputs > 1:
@@ -161,6 +165,10 @@ class FittedModel:
         if self.task.classes is None:
             raise InputError("A regression has no probabilities")
         return self.checked_outcomes(table, chances=True, allow_new=allow_uncovered)
+
+    def probabilities_of(self, rows: CheckedRows) -> np.ndarray:
+        """Return a classifier's `predict_proba` of rows that have been checked."""
+        return _finite(self.outcomes(rows.inputs, chances=True))
 
     def contributions(
         self, table: RowsToPredict, *, label: Value | None = None, allow_uncovered: bool = False

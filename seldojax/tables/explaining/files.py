@@ -9,7 +9,7 @@ import pandas as pd
 from seldojax.errors import InputError
 from seldojax.tables.explaining.reasons import adverse_labels, reason_table
 from seldojax.tables.files import TableFile
-from seldojax.tables.fitted import FittedModel
+from seldojax.tables.fitted import CheckedRows, FittedModel
 from seldojax.tables.predicting import rows_for_model
 
 
@@ -20,25 +20,24 @@ class NewColumns(NamedTuple):
     notes: list[str]
 
 
+def checked_rows_of(model: FittedModel, file: TableFile, *, allow_uncovered: bool) -> CheckedRows:
+    """Check and score a file's rows, once for their reasons and their scores."""
+    # Each file has its own record of % signs, and so its own copy of the model to read it.
+    reader, frame = rows_for_model(model, file)
+    return reader.checked_rows(frame, allow_new=allow_uncovered)
+
+
 def reason_columns(
     model: FittedModel,
     file: TableFile,
+    rows: CheckedRows,
     predictions: np.ndarray,
     count: int,
     adverse: Sequence[str] | None,
-    reference: TableFile | None,
-    *,
-    allow_uncovered: bool,
+    reference: CheckedRows | None,
 ) -> NewColumns:
-    """Return the reasons for a file's `predictions`, as in `FittedModel.reasons`."""
-    reference_rows = None
-    if reference is not None:
-        # Each file has its own record of % signs, and so its own copy of the model to read it.
-        reader, frame = rows_for_model(model, reference)
-        reference_rows = reader.checked_rows(frame, allow_new=allow_uncovered)
-    reader, frame = rows_for_model(model, file)
-    rows = reader.checked_rows(frame, allow_new=allow_uncovered)
-    reasons = reason_table(model, rows, count, adverse, reference_rows)
+    """Return the reasons for the `predictions` of a file's rows, as in `FittedModel.reasons`."""
+    reasons = reason_table(model, rows, count, adverse, reference)
 
     labels = np.array(model.labels)[adverse_labels(model, adverse)]
     is_adverse = np.isin(predictions, labels)
@@ -55,14 +54,13 @@ def reason_columns(
     return _with_free_names(NewColumns(columns, notes), file)
 
 
-def score_columns(model: FittedModel, file: TableFile, *, allow_uncovered: bool) -> NewColumns:
+def score_columns(model: FittedModel, file: TableFile, rows: CheckedRows) -> NewColumns:
     """Return the score of each row of a file, and a classifier's probability."""
-    reader, frame = rows_for_model(model, file)
-    scores = reader.predict_score(frame, allow_uncovered=allow_uncovered)
+    scores = model.score_of(rows)
     if model.task.classes is None:
         return _with_free_names(NewColumns({"score": scores}, []), file)
 
-    chances = reader.predict_proba(frame, allow_uncovered=allow_uncovered)
+    chances = model.probabilities_of(rows)
     notes = []
     if scores.ndim == 1:
         position = model.scored_position

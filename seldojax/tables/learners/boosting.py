@@ -11,7 +11,7 @@ less than half the work.
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, TypedDict
 
@@ -361,8 +361,13 @@ def _default_leaves(rows: int) -> int:
 
 def _usable_cores() -> int:
     """Return OpenMP's limit on threads, which OMP_NUM_THREADS, joblib and sweeps may have set."""
-    libraries = ThreadpoolController().select(user_api="openmp").info()
-    return min((library["num_threads"] for library in libraries), default=1)
+    return min((library["num_threads"] for library in _openmp().info()), default=1)
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    """Find the OpenMP libraries once, which is slow. LightGBM must have loaded its own by then."""
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def _import_lightgbm() -> ModuleType:
